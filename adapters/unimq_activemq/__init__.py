@@ -1,0 +1,11 @@
+"""ActiveMQ Classic, over stomp.py."""
+
+from unimq.adapter import Adapter
+
+adapter = Adapter(
+    schemes={"stomp": 61613},
+    tls_schemes={"stomp+ssl": 61612},
+    connection="unimq_activemq.connection:ActiveMQConnection",
+    server="unimq_activemq.server:ActiveMQServer",
+    requirement="unimq[activemq]",
+)

@@ -1,0 +1,11 @@
+"""RocketMQ, over its remoting protocol."""
+
+from unimq.adapter import Adapter
+
+adapter = Adapter(
+    schemes={"rocketmq": 9876},
+    tls_schemes={"rocketmq+ssl": 9876},
+    connection="unimq_rocketmq.connection:RocketMQConnection",
+    server="unimq_rocketmq.server:RocketMQServer",
+    requirement="unimq[rocketmq]",
+)

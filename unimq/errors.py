@@ -1,0 +1,33 @@
+"""The error tree. No client library's exception gets past it."""
+
+
+class Error(Exception):
+    """The root of every error that unimq raises."""
+
+
+class ConfigError(Error):
+    """A URL, name, filter or setting is wrong. Trying again will not help."""
+
+
+class InvalidMessage(Error):
+    """A message breaks a limit or cannot be encoded. Nothing was sent."""
+
+
+class Unavailable(Error):
+    """No answer in time. A message that was being published may or may not be stored."""
+
+
+class Refused(Error):
+    """The broker said no."""
+
+
+class Unsupported(Error):
+    """This broker cannot do that."""
+
+
+class Closed(Error):
+    """The client was closed."""
+
+
+class Reject(Exception):
+    """Raise this in a handler to dead-letter the message at once, with no retry."""
