@@ -1,0 +1,85 @@
+"""The recipe for a throwaway RocketMQ name server and broker."""
+
+import json
+import shutil
+from pathlib import Path
+
+from unimq.testing import LocalServer, java
+from unimq.testing.ports import HOST
+
+VERSION = "5.5.1"
+JARS = (f"org.apache.rocketmq:rocketmq-broker:{VERSION}", f"org.apache.rocketmq:rocketmq-namesrv:{VERSION}")
+TLS_OPTIONS = (
+    "-Dtls.enable=true",
+    "-Dtls.test.mode.enable=false",
+    "-Dtls.server.mode=enforcing",
+    "-Dtls.server.need.client.auth=require",
+    "-Dtls.server.authClient=true",
+    "-Dtls.client.authServer=true",
+    *(f"-Dtls.{side}.trustCertPath=cafile.pem" for side in ("server", "client")),
+    *(f"-Dtls.{side}.certPath=certfile.pem" for side in ("server", "client")),
+    *(f"-Dtls.{side}.keyPath=keyfile.pem" for side in ("server", "client")),
+)
+AUTH = "org.apache.rocketmq.auth"
+HERE = Path(__file__).parent
+
+
+class RocketMQServer(LocalServer):
+    """`kill`, `restart` and `pids` concern every broker, and never the name server."""
+
+    def launch(self) -> None:
+        self._jvm = java.command(HERE / "Launcher.java", *JARS)
+        self._masters = 0
+        self.url = self.make_url("rocketmq", "rocketmq+ssl")
+        shutil.copy(HERE / "logback.xml", self.folder)
+        if self.options.tls:
+            java.convert_key(self.folder / "keyfile.pem")
+        command = self._command("namesrv", "org.apache.rocketmq.namesrv.NamesrvStartup", self.port, {})
+        self.spawn("namesrv", command, self.port, main=False)
+        self._spawn_master()
+
+    def add_master(self) -> None:
+        """Start one more master under the same name server, and wait until it is listed there."""
+        self._spawn_master()
+        self.wait_until(self.ping)
+
+    def _spawn_master(self) -> None:
+        name = f"broker-{chr(ord('a') + self._masters)}"
+        self._masters += 1
+        port = self.reserve_ports(3) + 2  # a broker also listens two below its port
+        config = {
+            "brokerName": name,
+            "namesrvAddr": f"{HOST}:{self.port}",
+            "brokerIP1": HOST,
+            "brokerIP2": HOST,
+            **self._acl(),
+            **self.settings(),
+        }
+        self.spawn(name, self._command(name, "Launcher", port, config), port)
+
+    def _command(self, name: str, main_class: str, port: int, config: dict[str, str]) -> list[str | Path]:
+        home = self.folder / name
+        home.mkdir()
+        lines = java.properties({"bindAddress": HOST, "listenPort": port, **config})
+        return [
+            *self._jvm,
+            "-Xmx1g",
+            f"-Duser.home={home}",
+            f"-Drocketmq.home.dir={home}",
+            "-Drmq.logback.configurationFile=logback.xml",
+            *(TLS_OPTIONS if self.options.tls else ()),
+            *(main_class, "-c", self.write(f"{name}.conf", *lines)),
+        ]
+
+    def _acl(self) -> dict[str, str]:
+        if not self.options.credentials:
+            return {}
+        user, password = self.options.credentials
+        return {
+            "authenticationEnabled": "true",
+            "authorizationEnabled": "true",
+            "authenticationMetadataProvider": f"{AUTH}.authentication.provider.LocalAuthenticationMetadataProvider",
+            "authorizationMetadataProvider": f"{AUTH}.authorization.provider.LocalAuthorizationMetadataProvider",
+            "initAuthenticationUser": json.dumps({"username": user, "password": password}),
+            "innerClientAuthenticationCredentials": json.dumps({"accessKey": user, "secretKey": password}),
+        }
