@@ -9,7 +9,9 @@ import java.security.cert.CertificateFactory;
 import java.security.spec.PKCS8EncodedKeySpec;
 import java.util.Base64;
 import java.util.List;
+import java.util.Map;
 import java.util.Properties;
+import java.util.Set;
 import javax.net.ssl.KeyManager;
 import javax.net.ssl.KeyManagerFactory;
 import javax.net.ssl.TrustManager;
@@ -18,7 +20,6 @@ import org.apache.activemq.broker.BrokerFactory;
 import org.apache.activemq.broker.BrokerPlugin;
 import org.apache.activemq.broker.BrokerService;
 import org.apache.activemq.broker.SslContext;
-import org.apache.activemq.security.AuthenticationUser;
 import org.apache.activemq.security.SimpleAuthenticationPlugin;
 import org.springframework.beans.BeanWrapperImpl;
 
@@ -40,8 +41,11 @@ public class Launcher {
         broker.setUseShutdownHook(true);
         new BeanWrapperImpl(broker).setPropertyValues(read("settings.properties"));
         if (launcher.containsKey("user")) {
-            var user = new AuthenticationUser(launcher.getProperty("user"), launcher.getProperty("password"), "users");
-            broker.setPlugins(new BrokerPlugin[] {new SimpleAuthenticationPlugin(List.of(user))});
+            // Not setUsers, whose groups would need the jar activemq-jaas.
+            var plugin = new SimpleAuthenticationPlugin();
+            plugin.setUserPasswords(Map.of(launcher.getProperty("user"), launcher.getProperty("password")));
+            plugin.setUserGroups(Map.of(launcher.getProperty("user"), Set.of()));
+            broker.setPlugins(new BrokerPlugin[] {plugin});
         }
         if (Files.exists(Path.of("keyfile.pem"))) {
             broker.setSslContext(new SslContext(keyManagers(), trustManagers(), null));

@@ -1,23 +1,52 @@
-import java.io.IOException;
 import java.lang.reflect.Field;
-import java.net.Socket;
+import java.lang.reflect.Method;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.Set;
+import java.util.TreeSet;
 import org.apache.rocketmq.broker.BrokerController;
 import org.apache.rocketmq.broker.BrokerStartup;
-import org.apache.rocketmq.common.utils.NetworkUtil;
+import org.apache.rocketmq.broker.ConfigContext;
+import org.apache.rocketmq.remoting.exception.RemotingException;
 import org.apache.rocketmq.store.DefaultMessageStore;
 import org.apache.rocketmq.store.ha.DefaultHAService;
 
-/** Runs a stock broker without its replica port. */
+/** Runs a stock broker without its replica port, and tells server.py when clients can find it. */
 public class Launcher {
     public static void main(String[] args) {
         try {
+            refuseUnknownSettings(BrokerStartup.parseCmdLine(args));
             BrokerController broker = BrokerStartup.createBrokerController(args);
             closeReplicaPort((DefaultMessageStore) broker.getMessageStore());
-            awaitNameServer(broker.getBrokerConfig().getNamesrvAddr());
             BrokerStartup.start(broker);
+            // The name server boots at the same time, and the broker's own next try is 10 s away.
+            while (!isListed(broker)) {
+                Thread.sleep(100);
+                broker.registerBrokerAll(true, false, true);
+            }
+            Files.writeString(Path.of("listed-" + ProcessHandle.current().pid()), "");
         } catch (Throwable error) {
             error.printStackTrace();
             Runtime.getRuntime().halt(1); // the threads of a half-started broker would keep the JVM alive
+        }
+    }
+
+    /** The broker would ignore them, and a test would pass without the setting that it is about. */
+    static void refuseUnknownSettings(ConfigContext config) {
+        Set<String> unknown = new TreeSet<>(config.getProperties().stringPropertyNames());
+        for (Object section : new Object[] {
+            config.getBrokerConfig(), config.getMessageStoreConfig(), config.getAuthConfig(),
+            config.getNettyServerConfig(), config.getNettyClientConfig(),
+        }) {
+            for (Method method : section.getClass().getMethods()) {
+                String name = method.getName();
+                if (name.startsWith("set")) {
+                    unknown.remove(Character.toLowerCase(name.charAt(3)) + name.substring(4));
+                }
+            }
+        }
+        if (!unknown.isEmpty()) {
+            throw new IllegalArgumentException("unknown broker settings: " + unknown);
         }
     }
 
@@ -31,15 +60,12 @@ public class Launcher {
         });
     }
 
-    /** Both boot at once, and a broker whose first registration fails waits 10 s for the next. */
-    static void awaitNameServer(String address) throws InterruptedException {
-        while (true) {
-            try (Socket probe = new Socket()) {
-                probe.connect(NetworkUtil.string2SocketAddress(address));
-                return;
-            } catch (IOException notYet) {
-                Thread.sleep(50);
-            }
+    static boolean isListed(BrokerController broker) throws Exception {
+        try {
+            var cluster = broker.getBrokerOuterAPI().getBrokerClusterInfo();
+            return cluster.getBrokerAddrTable().containsKey(broker.getBrokerConfig().getBrokerName());
+        } catch (RemotingException notYet) {
+            return false;
         }
     }
 }

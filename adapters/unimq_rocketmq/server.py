@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+from unimq.errors import Unavailable
 from unimq.testing import LocalServer, java
 from unimq.testing.ports import HOST
 
@@ -20,7 +21,8 @@ TLS_OPTIONS = (
     *(f"-Dtls.{side}.certPath=certfile.pem" for side in ("server", "client")),
     *(f"-Dtls.{side}.keyPath=keyfile.pem" for side in ("server", "client")),
 )
-AUTH = "org.apache.rocketmq.auth"
+USER_STORE = "org.apache.rocketmq.auth.authentication.provider.LocalAuthenticationMetadataProvider"
+ACL_STORE = "org.apache.rocketmq.auth.authorization.provider.LocalAuthorizationMetadataProvider"
 HERE = Path(__file__).parent
 
 
@@ -42,6 +44,12 @@ class RocketMQServer(LocalServer):
         """Start one more master under the same name server, and wait until it is listed there."""
         self._spawn_master()
         self.wait_until(self.ping)
+
+    def ping(self) -> None:
+        # A client cannot know how many masters to expect, so each one reports for itself.
+        if not all((self.folder / f"listed-{pid}").exists() for pid in self.pids):
+            raise Unavailable("the name server does not list every broker")
+        super().ping()
 
     def _spawn_master(self) -> None:
         name = f"broker-{chr(ord('a') + self._masters)}"
@@ -78,8 +86,8 @@ class RocketMQServer(LocalServer):
         return {
             "authenticationEnabled": "true",
             "authorizationEnabled": "true",
-            "authenticationMetadataProvider": f"{AUTH}.authentication.provider.LocalAuthenticationMetadataProvider",
-            "authorizationMetadataProvider": f"{AUTH}.authorization.provider.LocalAuthorizationMetadataProvider",
+            "authenticationMetadataProvider": USER_STORE,
+            "authorizationMetadataProvider": ACL_STORE,
             "initAuthenticationUser": json.dumps({"username": user, "password": password}),
             "innerClientAuthenticationCredentials": json.dumps({"accessKey": user, "secretKey": password}),
         }

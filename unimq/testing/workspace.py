@@ -38,10 +38,7 @@ class Process:
         self._workspace = workspace
         self._command = command
         self._env = env
-        self.launch()
-
-    def launch(self) -> None:
-        self._child = self._workspace.spawn(self._command, self._env, self.log)
+        self._child = workspace.spawn(command, env, self.log)
 
     @property
     def pid(self) -> int:
@@ -62,12 +59,16 @@ class Process:
     def terminate(self) -> None:
         self._child.terminate()
         self._child.send_signal(signal.SIGCONT)  # a test may have paused it
+
+    def relaunch(self) -> None:
+        """Run the program again, once it has ended."""
         try:
             self._child.wait(SHUTDOWN_TIMEOUT)
         except subprocess.TimeoutExpired:
             raise Unavailable(
                 f"{self.name} still runs {SHUTDOWN_TIMEOUT} s after SIGTERM. Use kill() to end it"
             ) from None
+        self._child = self._workspace.spawn(self._command, self._env, self.log)
 
     def log_tail(self) -> str:
         lines = self.log.read_text("utf-8", errors="replace").splitlines()
