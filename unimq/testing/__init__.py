@@ -5,10 +5,11 @@ from collections.abc import Mapping
 
 from unimq.adapter import adapters, load
 from unimq.errors import ConfigError
+from unimq.testing import maven
 from unimq.testing.local import LocalServer
 from unimq.testing.server import Options, Server, Setting, Tls
 
-__all__ = ["LocalServer", "Options", "Server", "Tls", "start"]
+__all__ = ["LocalServer", "Options", "Server", "Tls", "maven", "start"]
 
 
 def start(

@@ -16,7 +16,7 @@ from unimq.errors import Closed, ConfigError, Unavailable
 
 Command = Sequence[str | Path]
 
-LOG_TAIL_LINES = 40
+LOG_TAIL_LINES = 70  # Erlang follows the cause with some 50 lines of crash reports
 SHUTDOWN_TIMEOUT = 60
 
 
