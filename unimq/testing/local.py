@@ -10,6 +10,7 @@ from dataclasses import asdict
 from pathlib import Path
 from urllib.parse import quote, urlencode
 
+from unimq.client import connect
 from unimq.errors import ConfigError, Error, Unavailable
 from unimq.testing import ports
 from unimq.testing.server import Options, Server
@@ -38,7 +39,8 @@ class LocalServer(Server):
 
     def ping(self) -> None:
         """Raise `unimq.Error` unless a real client gets an answer."""
-        return
+        with connect(self.url, timeout=2, dedup="") as client:
+            client.ping()
 
     def start(self) -> None:
         self._workspace = Workspace()

@@ -1,5 +1,7 @@
 """Jars from Maven, by the user's own Maven settings."""
 
+import os
+import pwd
 import re
 import sys
 from pathlib import Path
@@ -33,7 +35,16 @@ def classpath(*coordinates: str) -> str:
             "-DincludeScope=runtime",
             "-Dmdep.prependGroupId=true",
             "-DoutputDirectory=output",
+            *([] if _account_has_home() else [f"-Dmaven.repo.local={folder.parent / 'repository'}"]),
         ]
 
     name = "-".join(coordinates[0].split(":")[1:])
     return str(cached(name, " ".join(coordinates), prepare) / "*")
+
+
+def _account_has_home() -> bool:
+    """Maven keeps its downloads in the home that the user database names, whatever HOME says."""
+    try:
+        return os.access(pwd.getpwuid(os.getuid()).pw_dir, os.W_OK)
+    except KeyError:
+        return False
