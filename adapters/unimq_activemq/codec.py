@@ -1,0 +1,75 @@
+"""Records to and from STOMP headers."""
+
+import re
+from contextlib import suppress
+
+from unimq import wire
+from unimq.record import Record
+
+#: The broker acts on these, or writes them.
+_BROKERS = frozenset(
+    """
+    ack amq-msg-type browser content-length content-type destination dlqDeliveryFailureCause expires
+    message-id original-destination originalExpiration persistent priority receipt redelivered
+    scheduledJobId subscription timestamp transaction transformation transformation-error type
+    """.split()
+)
+_BROKERS_PREFIXES = ("JMS", "AMQ_", "__AMQ", "activemq.")
+#: stomp.py does not escape names, and the broker rewrites a reply-to.
+_PLAIN_NAME = re.compile(r"(?!reply-to$)[\w.-]{1,255}", re.ASCII)
+_LONGEST_VALUE = 9900
+_YEAR_9999 = 253_370_764_800_000
+
+
+def _is_brokers(name: str) -> bool:
+    return name in _BROKERS or name.startswith(_BROKERS_PREFIXES)
+
+
+def _fits_value(value: str) -> bool:
+    if "\0" in value:
+        return False
+    return len(value) < 2000 or len(value.encode()) + sum(map(value.count, "\\:\r\n")) < _LONGEST_VALUE
+
+
+def _fits(name: str, value: str) -> bool:
+    return bool(_PLAIN_NAME.fullmatch(name)) and not _is_brokers(name) and _fits_value(value)
+
+
+def encode(record: Record) -> tuple[dict[str, str], bytes]:
+    has_key, has_type = _fits_value(record.key), _fits_value(record.content_type)
+    # Only the broker can set a JMS message ID, so ours is a property.
+    headers, body = wire.pack(record, _fits, has_id=False, has_key=has_key, has_content_type=has_type)
+    headers["persistent"] = "true"
+    headers["content-length"] = str(len(body))
+    if record.key and has_key:
+        headers["type"] = record.key
+    if record.content_type and has_type:
+        headers["content-type"] = record.content_type
+    return headers, body
+
+
+def decode(headers: dict[str, str], body: bytes) -> Record:
+    content_type = headers.get("content-type", "")
+    if "content-length" not in headers:
+        body = _from_java_text(body)
+        content_type = content_type or "text/plain; charset=utf-8"
+    record = Record(headers.get("message-id", ""), body, headers.get("type", ""), {}, content_type)
+    wire.unpack(record, {name: value for name, value in headers.items() if not _is_brokers(name)})
+    record.published_at = record.published_at or sent_at(headers)
+    return record
+
+
+def sent_at(headers: dict[str, str]) -> int:
+    with suppress(ValueError):
+        if 0 < (milliseconds := int(headers.get("timestamp", ""))) < _YEAR_9999:
+            return milliseconds
+    return 0
+
+
+def _from_java_text(body: bytes) -> bytes:
+    """A JMS TextMessage comes in Java's modified UTF-8: NUL in two bytes, an emoji in six."""
+    try:
+        halves = body.replace(b"\xc0\x80", b"\0").decode(errors="surrogatepass")
+        return halves.encode("utf-16", "surrogatepass").decode("utf-16").encode()
+    except UnicodeError:
+        return body

@@ -1,0 +1,168 @@
+"""The port, on ActiveMQ Classic."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from unimq.address import Address
+from unimq.errors import Refused, Unavailable, Unsupported
+from unimq.port import Connection, Deadline, Delivery, Depth, Wanted
+from unimq.record import Record, new_id, now_ms
+from unimq.url import Endpoint
+from unimq_activemq import codec, names
+from unimq_activemq.session import Session
+from unimq_activemq.subscription import SEED, Subscription, touch
+
+_TALLY_LIFE_MS = 3600 * 1000
+
+
+class ActiveMQConnection(Connection):
+    def __init__(self, endpoint: Endpoint, deadline: Deadline) -> None:
+        super().__init__(endpoint, deadline)
+        self._session = Session(endpoint, deadline)
+        self._subscription: Subscription
+
+    def open(self) -> None:
+        self._session.open()
+
+    def ping(self) -> None:
+        self._session.write("BEGIN", {"transaction": "ping"}, receipt=False)
+        self._session.write("ABORT", {"transaction": "ping"})
+        self._session.confirm()
+
+    def declare(self, address: Address) -> None:
+        if address.kind == "group":
+            self._seed(names.destination(address))
+        elif address.kind == "queue":
+            try:
+                touch(self._session, names.destination(address))
+                self._session.confirm()
+            except Refused:
+                # A user who may only send cannot subscribe, and a first send creates the queue anyway.
+                pass
+
+    def _seed(self, queue: str) -> None:
+        """A killed broker forgets a new queue unless a message has been through it."""
+        token, taken = new_id(), []
+        options = {"selector": f"{SEED} = '{token}'", "activemq.prefetchSize": 1}
+        subscription = self._session.subscribe(queue, lambda *_: taken.append(True), options)
+        self._session.write("SEND", {"destination": queue, "persistent": "true", SEED: token})
+        self._session.confirm()
+        # If it is behind a backlog or goes to a consumer, that consumer drops it.
+        end = time.monotonic() + 0.05
+        while not taken and time.monotonic() < end:
+            self._session.idle(0.01)
+        self._session.unsubscribe(subscription)
+        self._session.confirm()
+
+    def delete(self, address: Address) -> None:
+        raise Unsupported(
+            f"STOMP cannot delete {address}. purge() empties it; remove "
+            f"{names.destination(address).removeprefix('/queue/')} in ActiveMQ's console or over JMX"
+        )
+
+    def send(self, address: Address, records: Sequence[Record]) -> Mapping[int, Refused]:
+        session, destination = self._session, names.destination(address)
+        # A transaction writes the journal once for all.
+        transaction = {"transaction": "batch"} if len(records) > 1 else {}
+        if transaction:
+            session.write("BEGIN", dict(transaction))
+        for record in records:
+            headers, body = codec.encode(record)
+            headers["destination"] = destination
+            # A topic's delayed message goes out at once, and waits in each group's own wait queues.
+            if record.due and address.kind != "topic" and (remaining := record.due - (now := now_ms())) > 0:
+                headers["destination"] = names.wait_queue(address, names.wait_for(remaining))
+                headers["timestamp"] = str(now)
+            session.write("SEND", headers | transaction, body)
+        try:
+            # COMMIT succeeds even after a refused SEND, so the receipts come first.
+            session.confirm()
+            if transaction:
+                session.write("COMMIT", dict(transaction))
+                transaction = {}
+                session.confirm()
+        except Refused:
+            if transaction:
+                session.write("ABORT", transaction)
+                session.confirm()
+            raise
+        except Unavailable as error:
+            if self.deadline.left:
+                raise
+            raise Unavailable(
+                f"{error} (ActiveMQ blocks publishers when its store or memory is full)"
+            ) from None
+        return {}
+
+    def _browse(self, queue: str, visit: Callable[[dict[str, str], bytes], object], **options: str) -> None:
+        """Show `visit` each message, until it returns something true."""
+        ended: list[bool] = []
+
+        def on_message(headers: dict[str, str], body: bytes) -> None:
+            if not ended and (
+                headers.get("browser") == "end" or (SEED not in headers and visit(headers, body))
+            ):
+                ended.append(True)
+
+        subscription = self._session.subscribe(queue, on_message, {"browser": "true"} | options)
+        self._session.confirm()
+        self._session.wait(lambda: ended)
+        self._session.unsubscribe(subscription)
+        self._session.confirm()
+
+    def count(self, address: Address, wanted: Wanted | None) -> Depth:
+        """A browse is the only way, and the broker may end one early without saying so."""
+        count, end = 0, time.monotonic() + self.deadline.left / 2
+
+        def visit(headers: dict[str, str], body: bytes) -> bool:
+            nonlocal count
+            count += not wanted or wanted(codec.decode(headers, body))
+            return time.monotonic() > end
+
+        self._browse(names.destination(address), visit)
+        return Depth(count, "at least")
+
+    def browse(self, address: Address, limit: int) -> list[Record]:
+        records: list[Record] = []
+
+        def visit(headers: dict[str, str], body: bytes) -> bool:
+            records.append(codec.decode(headers, body))
+            return len(records) == limit
+
+        self._browse(names.destination(address), visit)
+        return records
+
+    def tally(self, address: Address, token: str) -> int:
+        """The count is in the newest of some notes that expire by themselves."""
+        counts = [0]
+        self._browse(
+            names.tally_queue(address),
+            lambda headers, _: counts.append(int(headers["unimq_count"])),
+            selector=f"unimq_token = '{token}'",
+        )
+        return counts[-1]
+
+    def set_tally(self, address: Address, token: str, count: int) -> None:
+        note = {"unimq_token": token, "unimq_count": count, "expires": now_ms() + _TALLY_LIFE_MS}
+        self._session.write("SEND", {"destination": names.tally_queue(address)} | note)
+        self._session.confirm()
+
+    def subscribe(self, address: Address, prefetch: int) -> None:
+        self._subscription = Subscription(self._session, address, prefetch, self.endpoint.patience)
+
+    def fetch(self, prefetch: int, timeout: float) -> list[Delivery]:
+        return self._subscription.fetch(prefetch, timeout)
+
+    def ack(self, receipts: Sequence[Any]) -> None:
+        self._subscription.ack(receipts)
+
+    def wake(self) -> None:
+        self._session.network.wake()
+
+    def finish(self) -> None:
+        self._session.write("DISCONNECT", {})
+        self._session.confirm()
+
+    def close(self) -> None:
+        self._session.network.close()

@@ -1,0 +1,170 @@
+"""A STOMP 1.2 session: stomp.py writes and parses the frames, over a socket of ours.
+
+stomp.py's own transport cannot bound a blocked write in time, drops a message that follows two
+heartbeats in one read, and logs passwords and bodies at DEBUG level.
+"""
+
+import itertools
+import re
+import time
+from collections.abc import Callable
+from typing import Any
+
+from stomp.protocol import Protocol12
+from stomp.utils import Frame, convert_frame, parse_frame
+
+from unimq.errors import Error, Refused, Unavailable
+from unimq.net import Network, Stream
+from unimq.port import Deadline
+from unimq.url import Endpoint
+
+OnMessage = Callable[[dict[str, str], bytes], None]
+
+_FRAME_START = re.compile(rb"[\r\n]*")
+_COMMANDS = (b"MESSAGE\n", b"RECEIPT\n", b"ERROR\n", b"CONNECTED\n")
+_CONTENT_LENGTH = re.compile(rb"\ncontent-length:(\d{1,12})\n")
+#: ActiveMQ's own default bound on a frame.
+_LARGEST_FRAME = 101 * 1024 * 1024
+_REFUSALS = re.compile("SecurityException|ResourceAllocationException|not authorized|or password is invalid")
+
+
+class NotStomp(Exception):
+    pass
+
+
+def split_frames(buffer: bytearray) -> list[bytes]:
+    """Take the whole frames off the front of `buffer`."""
+    frames = []
+    start = 0
+    while True:
+        start = _FRAME_START.match(buffer, start).end()  # type: ignore[union-attr]
+        if not buffer.startswith(_COMMANDS, start):
+            if any(command.startswith(buffer[start : start + 10]) for command in _COMMANDS):
+                break
+            raise NotStomp
+        if (head_end := buffer.find(b"\n\n", start)) < 0:
+            break
+        if length := _CONTENT_LENGTH.search(buffer, start, head_end + 1):
+            end = head_end + 2 + int(length[1])
+            if end < len(buffer) and buffer[end]:
+                raise NotStomp
+        else:
+            end = buffer.find(b"\0", head_end)
+        if not 0 <= end < len(buffer):
+            break
+        frames.append(bytes(buffer[start:end]))
+        start = end + 1
+    del buffer[:start]
+    if len(buffer) > _LARGEST_FRAME:
+        raise NotStomp
+    return frames
+
+
+class Session:
+    def __init__(self, endpoint: Endpoint, deadline: Deadline) -> None:
+        self.network = Network(endpoint, deadline)
+        self._endpoint = endpoint
+        self._protocol = Protocol12(self)
+        self._stream: Stream
+        self._unsent: list[bytes] = []
+        self._ids = map(str, itertools.count())
+        self._awaited: set[str] = set()
+        self._error: Error | None = None
+        self._listeners: dict[str, OnMessage] = {}
+
+    # These two are what stomp.py asks of a transport.
+    def set_listener(self, *_: object) -> None:
+        pass
+
+    def transmit(self, frame: Frame) -> None:
+        self._unsent += convert_frame(frame)
+
+    def open(self) -> None:
+        endpoint = self._endpoint
+        self._stream = self.network.connect(endpoint.host, endpoint.port)
+        beats = f"{endpoint.patience * 1000:.0f},{endpoint.heartbeat * 500:.0f}"
+        login = {"login": endpoint.username, "passcode": endpoint.password}
+        # ActiveMQ reads escapes even here, where stomp.py writes none.
+        escaped = {
+            name: text and text.replace("\\", "\\\\").replace("\n", "\\n") for name, text in login.items()
+        }
+        self._protocol.send_frame(
+            "CONNECT", {"accept-version": "1.2", "host": endpoint.host, "heart-beat": beats} | escaped
+        )
+        self._awaited.add("CONNECTED")
+        try:
+            self.confirm()
+        except Refused:
+            raise Refused(f"{endpoint} refused the user name or password") from None
+
+    def write(
+        self, command: str, headers: dict[str, Any], body: bytes = b"", *, receipt: bool = True
+    ) -> None:
+        """Queue a frame. It goes out with the next `flush` or `confirm`."""
+        if receipt:
+            self._awaited.add(headers.setdefault("receipt", next(self._ids)))
+        self._protocol.send_frame(command, headers, body)
+
+    def flush(self) -> None:
+        if self._unsent:
+            self._stream.write(b"".join(self._unsent))
+            self._unsent.clear()
+
+    def confirm(self) -> None:
+        """Wait for every receipt, and raise the first error among them."""
+        self.wait(lambda: not self._awaited)
+        self._raise_error()
+
+    def wait(self, done: Callable[[], object]) -> None:
+        self.flush()
+        self.network.wait(self._stream, self._read, done)
+
+    def idle(self, timeout: float) -> None:
+        beat = self._endpoint.heartbeat / 2
+        if time.monotonic() - self._stream.spoke_at > beat:
+            self._unsent.append(b"\n")
+        self.flush()
+        self.network.idle(min(timeout, beat))
+        self._read()
+        self._raise_error()
+        self.network.check(self._stream)
+
+    def subscribe(self, destination: str, on_message: OnMessage, options: dict[str, Any]) -> str:
+        self._listeners[id := next(self._ids)] = on_message
+        self.write("SUBSCRIBE", {"destination": destination, "id": id} | options)
+        return id
+
+    def unsubscribe(self, id: str) -> None:
+        del self._listeners[id]
+        self.write("UNSUBSCRIBE", {"id": id})
+
+    def _read(self) -> None:
+        try:
+            frames = split_frames(self._stream.incoming)
+        except NotStomp:
+            raise Unavailable(f"{self._endpoint} did not answer in STOMP. Check the port, and TLS") from None
+        for data in frames:
+            frame = parse_frame(data)
+            if frame.cmd == "MESSAGE":
+                if listener := self._listeners.get(frame.headers.get("subscription")):
+                    listener(frame.headers, frame.body)
+            elif frame.cmd == "ERROR":
+                self._on_error(frame)
+            else:
+                self._awaited.discard(frame.headers.get("receipt-id", frame.cmd))
+
+    def _on_error(self, frame: Frame) -> None:
+        # The body is a Java stack trace, whose first line has the exception's class.
+        first_line = frame.body[:500].decode(errors="replace").partition("\n")[0]
+        text = f"ActiveMQ said: {first_line or frame.headers.get('message')}"
+        error = Refused(text) if _REFUSALS.search(text) else Unavailable(text)
+        if frame.headers.get("receipt-id") not in self._awaited:
+            self._stream.close(error)
+            raise error
+        self._awaited.remove(frame.headers["receipt-id"])
+        self._error = self._error or error
+
+    def _raise_error(self) -> None:
+        if error := self._error:
+            self._error = None
+            raise error

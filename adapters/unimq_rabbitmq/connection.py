@@ -1,0 +1,169 @@
+"""The port, on RabbitMQ."""
+
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from pika.spec import BasicProperties
+
+from unimq.address import Address
+from unimq.errors import Refused
+from unimq.port import Connection, Deadline, Delivery, Depth, Missing, Wanted
+from unimq.record import Record, now_ms
+from unimq.url import Endpoint
+from unimq_rabbitmq import codec, names, topology
+from unimq_rabbitmq.reader import Reader
+from unimq_rabbitmq.session import Session
+from unimq_rabbitmq.writer import Writer
+
+# A quorum queue puts returned messages behind those returned earlier. Order survives only if each
+# reader takes all that the last one returned, so readers that care about order use fixed windows.
+_ORDERED_WINDOW = 256
+_PEEK_WINDOWS = (100, 1000, 10_000, 65_535)
+_TALLY_LIFE_MS = 24 * 3600 * 1000
+
+
+class RabbitMQConnection(Connection):
+    def __init__(self, endpoint: Endpoint, deadline: Deadline) -> None:
+        super().__init__(endpoint, deadline)
+        self._session = Session(endpoint, deadline)
+        self._writer: Writer | None = None
+        self._wait_queues: set[str] = set()
+        self._subscription: tuple[Address, Reader] | None = None
+        self._bound_at = time.monotonic()
+
+    def open(self) -> None:
+        self._session.open()
+
+    def ping(self) -> None:
+        self._session.call("basic_qos")
+
+    def declare(self, address: Address) -> None:
+        topology.declare(self._session, address)
+
+    def delete(self, address: Address) -> None:
+        topology.delete(self._session, address)
+
+    def send(self, address: Address, records: Sequence[Record]) -> Mapping[int, Refused]:
+        # A topic's delayed message goes out at once, and waits in each group's own wait queues.
+        if address.kind == "topic":
+            return self._publish(
+                names.exchange(address), [(r.key, *codec.encode(r, routed_by_key=True)) for r in records]
+            )
+        queue = names.queue(address)
+        messages = [
+            (
+                self._wait_queue(address, r.due) or queue if r.due else queue,
+                *codec.encode(r, routed_by_key=False),
+            )
+            for r in records
+        ]
+        try:
+            return self._publish("", messages)
+        except Missing:
+            self._wait_queues.clear()
+            raise
+
+    def _wait_queue(self, address: Address, due: int) -> str | None:
+        if (remaining := due - now_ms()) <= 0:
+            return None
+        wait = names.wait_for(remaining)
+        name = names.wait_queue(address, wait)
+        if name not in self._wait_queues:
+            topology.declare_wait(self._session, address, wait)
+            self._wait_queues.add(name)
+        return name
+
+    def _publish(
+        self, exchange: str, messages: list[tuple[str, BasicProperties, bytes]]
+    ) -> dict[int, Refused]:
+        self._session.check()
+        if not self._writer or not self._writer.channel.pika.is_open:
+            self._writer = Writer(self._session)
+        return self._writer.publish(exchange, messages)
+
+    def count(self, address: Address, wanted: Wanted | None) -> Depth:
+        ready = self._session.call("queue_declare", names.queue(address), passive=True).message_count
+        return Depth(ready, "at most" if wanted else "exactly")
+
+    def browse(self, address: Address, limit: int) -> list[Record]:
+        if not (count := self.count(address, None)):
+            return []
+        reader = Reader(self._session, names.queue(address))
+        reader.widen(self._peek_window(address, limit, count))
+        records: list[Record] = []
+        seen, heard_at = 0, time.monotonic()
+        while seen < min(count, reader.window):
+            if deliveries := reader.fetch(self.deadline.slice(f"looking at {address} took too long")):
+                records += [delivery.record for delivery in deliveries[: limit - len(records)]]
+                seen, heard_at = seen + len(deliveries), time.monotonic()
+            elif time.monotonic() - heard_at > 2:
+                # Another consumer has taken the rest.
+                break
+        reader.close()
+        return records
+
+    def _peek_window(self, address: Address, limit: int, count: int) -> int:
+        """At least as deep as anyone has looked lately, which a tally remembers."""
+        if count <= _PEEK_WINDOWS[0]:
+            return _PEEK_WINDOWS[0]
+        token = f"peek:{address.path}"
+        level = min(self.tally(address, token), len(_PEEK_WINDOWS) - 1)
+        while _PEEK_WINDOWS[level] < min(limit, count):
+            level += 1
+            self.set_tally(address, token, level)
+        return _PEEK_WINDOWS[level]
+
+    def tally(self, address: Address, token: str) -> int:
+        """The count is the length of a queue that removes itself."""
+        arguments = {"x-queue-type": "classic", "x-expires": _TALLY_LIFE_MS}
+        answer = self._session.call(
+            "queue_declare", names.tally_queue(token), durable=True, arguments=arguments
+        )
+        return int(answer.message_count)
+
+    def set_tally(self, address: Address, token: str, count: int) -> None:
+        if count:
+            self._publish("", [(names.tally_queue(token), BasicProperties(), b"")])
+        else:
+            self._session.call("queue_delete", names.tally_queue(token))
+
+    def subscribe(self, address: Address, prefetch: int) -> None:
+        if address.kind == "broadcast":
+            queue = self._session.call("queue_declare", "", exclusive=True, auto_delete=True).queue
+            topology.bind(self._session, address, queue)
+        else:
+            queue = names.queue(address)
+        reader = Reader(self._session, queue)
+        reader.widen(_ORDERED_WINDOW if address.ordered and not address.dead else prefetch)
+        self._subscription = address, reader
+
+    def fetch(self, prefetch: int, timeout: float) -> list[Delivery]:
+        assert self._subscription
+        address, reader = self._subscription
+        if prefetch > reader.window and (address.dead or not address.ordered):
+            reader.widen(min(max(prefetch - reader.window, reader.window), _PEEK_WINDOWS[-1]))
+        if time.monotonic() - self._bound_at > self.endpoint.patience:
+            self._bound_at = time.monotonic()
+            # Deleting an exchange removes its bindings, and no consumer is told.
+            if address.kind != "queue" and not address.dead:
+                with suppress(Refused):
+                    topology.bind(self._session, address, reader.queue)
+        return reader.fetch(timeout)
+
+    def ack(self, receipts: Sequence[Any]) -> None:
+        assert self._subscription
+        self._subscription[1].ack(receipts)
+
+    def wake(self) -> None:
+        self._session.wake()
+
+    def finish(self) -> None:
+        if self._subscription:
+            with suppress(Missing):
+                self._subscription[1].close()
+        self._session.finish()
+
+    def close(self) -> None:
+        self._session.close()

@@ -1,0 +1,71 @@
+"""One channel that consumes from one queue."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from unimq.errors import Error, Unavailable
+from unimq.port import Delivery
+from unimq_rabbitmq import codec
+from unimq_rabbitmq.session import Channel, Session
+
+
+class Reader:
+    def __init__(self, session: Session, queue: str) -> None:
+        self.queue = queue
+        self.window = 0
+        self.arrived: list[Delivery] = []
+        self._session = session
+        self._cancelled = False
+        self._acked_through = 0
+        self._acked_beyond: set[int] = set()
+        self._channel = Channel(session)
+        self._channel.pika.add_on_cancel_callback(lambda _: setattr(self, "_cancelled", True))
+
+    def widen(self, by: int) -> None:
+        """A consumer's prefetch is fixed, so a wider window is one more consumer."""
+        self._channel.call("basic_qos", prefetch_count=by)
+        self._channel.call("basic_consume", self.queue, self._on_message)
+        self.window += by
+
+    def _on_message(self, _: object, method: Any, properties: Any, body: bytes) -> None:
+        self.arrived.append(
+            Delivery(codec.decode(method, properties, body), method.delivery_tag, method.redelivered)
+        )
+
+    def fetch(self, timeout: float) -> list[Delivery]:
+        self._session.turn(0 if self.arrived else timeout)
+        self._check()
+        arrived, self.arrived = self.arrived, []
+        return arrived
+
+    def _check(self) -> None:
+        try:
+            self._channel.check()
+        except Error as error:
+            raise Unavailable(str(error)) from None
+        if self._cancelled:
+            raise Unavailable(f"the queue {self.queue!r} was deleted")
+
+    def ack(self, tags: Sequence[int]) -> None:
+        """One frame covers every tag that has no unacknowledged one before it."""
+        self._check()
+        self._acked_beyond.update(tags)
+        while self._acked_through + 1 in self._acked_beyond:
+            self._acked_through += 1
+            self._acked_beyond.remove(self._acked_through)
+        if covered := [tag for tag in tags if tag <= self._acked_through]:
+            self._channel.pika.basic_ack(max(covered), multiple=True)
+        for tag in tags:
+            if tag > self._acked_through:
+                self._channel.pika.basic_ack(tag)
+
+    def close(self) -> None:
+        """Return once the queue has the unacknowledged messages back."""
+        consumers = self._channel.call("queue_declare", self.queue, passive=True).consumer_count
+        self._channel.close()
+        end = time.monotonic() + 0.5
+        while self._session.call("queue_declare", self.queue, passive=True).consumer_count >= consumers:
+            if time.monotonic() > end:
+                return
+            self._session.turn(0.002)

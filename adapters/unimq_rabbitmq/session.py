@@ -1,0 +1,188 @@
+"""A pika `SelectConnection` whose loop is turned by the thread that waits on it."""
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import pika
+import pika.exceptions
+from pika.adapters.select_connection import IOLoop
+
+from unimq import net
+from unimq.errors import Error, Refused, Unavailable
+from unimq.port import Deadline, Missing
+from unimq.url import Endpoint
+
+_ACCESS_REFUSED, _NOT_FOUND, _PRECONDITION_FAILED = 403, 404, 406
+#: The most that RabbitMQ can be set to accept.
+_LARGEST_BODY = 512 * 1024 * 1024
+
+
+class Mismatch(Refused):
+    """The object exists with other settings."""
+
+
+def _nothing() -> None:
+    pass
+
+
+class Channel:
+    def __init__(self, session: "Session") -> None:
+        self._session = session
+        self._closed_by: Exception | None = None
+        self.pika: Any = session.connection.channel()
+        self.pika.add_on_close_callback(lambda _, reason: setattr(self, "_closed_by", reason))
+        self.wait(lambda: self.pika.is_open)
+
+    def call(self, method: str, *args: Any, **options: Any) -> Any:
+        """Send a command and return the broker's answer."""
+        self.check()
+        answers: list[Any] = []
+        getattr(self.pika, method)(*args, callback=answers.append, **options)
+        self.wait(lambda: answers)
+        return answers[0].method
+
+    def wait(self, done: Callable[[], object]) -> None:
+        self._session.wait(lambda: done() or self._closed_by)
+        if not done():
+            self.check()
+
+    def check(self) -> None:
+        self._session.check()
+        if isinstance(reason := self._closed_by, pika.exceptions.ChannelClosedByBroker):
+            text = f"RabbitMQ said: {reason.reply_text}"
+            if reason.reply_code == _NOT_FOUND and reason.reply_text.startswith("NOT_FOUND - no "):
+                raise Missing(text)
+            if reason.reply_code == _PRECONDITION_FAILED and "inequivalent arg" in text:
+                raise Mismatch(text)
+            if reason.reply_code in (_ACCESS_REFUSED, _PRECONDITION_FAILED):
+                raise Refused(text)
+        if not self.pika.is_open:
+            raise Unavailable(f"RabbitMQ closed a channel: {reason}")
+
+    def close(self) -> None:
+        # pika would cancel the consumers first, and the next single active consumer would then
+        # overtake the messages that this channel still holds.
+        self.pika._cancelled.update(self.pika.consumer_tags)
+        self.check()
+        self.pika.close()
+        self._session.wait(lambda: self.pika.is_closed)
+
+
+class Session:
+    def __init__(self, endpoint: Endpoint, deadline: Deadline) -> None:
+        self._endpoint = endpoint
+        self._deadline = deadline
+        self._loop = IOLoop()
+        self._loop.activate_poller()
+        self._failure: Error | None = None
+        self._blocked_by = ""
+        self._heard = 0, time.monotonic()
+        self._commands: Channel | None = None
+        self.connection: Any = None
+
+    def open(self) -> None:
+        endpoint = self._endpoint
+        parameters = pika.ConnectionParameters(
+            endpoint.host,
+            endpoint.port,
+            endpoint.path or "/",
+            pika.PlainCredentials(
+                endpoint.username or "guest", endpoint.password or "" if endpoint.username else "guest"
+            ),
+            heartbeat=math.ceil(endpoint.heartbeat),
+            ssl_options=pika.SSLOptions(endpoint.tls, endpoint.host) if endpoint.tls else None,
+            client_properties={"connection_name": "unimq"},
+            max_inbound_message_body_size=_LARGEST_BODY,
+        )
+        self.connection = pika.SelectConnection(
+            parameters,
+            on_open_error_callback=self._on_end,
+            on_close_callback=self._on_end,
+            custom_ioloop=self._loop,
+        )
+        self.wait(lambda: self.connection.is_open)
+        self.connection.add_on_connection_blocked_callback(self._on_blocked)
+        self.connection.add_on_connection_unblocked_callback(self._on_blocked)
+
+    def _on_blocked(self, _: object, frame: Any) -> None:
+        self._blocked_by = getattr(frame.method, "reason", "")
+
+    def _on_end(self, _: object, error: Any) -> None:
+        # pika wraps the cause of a failed connection in up to three layers.
+        while inner := (
+            getattr(error, "exception", None)
+            or next(reversed(getattr(error, "exceptions", ())), None)
+            or next((arg for arg in error.args if isinstance(arg, BaseException)), None)
+        ):
+            error = inner
+        text = str(error) or type(error).__name__
+        if "ACCESS_REFUSED" in text:
+            self._failure = Refused(f"{self._endpoint} refused the user name or password")
+        elif "NOT_ALLOWED" in text and "is down" not in text:
+            self._failure = Refused(f"{self._endpoint} refused the virtual host: {text}")
+        elif isinstance(error, pika.exceptions.IncompatibleProtocolError):
+            self._failure = Unavailable(
+                f"{self._endpoint} did not answer in AMQP 0-9-1. Check the port, and TLS"
+            )
+        else:
+            self._failure = net.classify(
+                self._endpoint, error if isinstance(error, OSError) else OSError(text)
+            )
+
+    def call(self, method: str, *args: Any, **options: Any) -> Any:
+        """Send a command on a channel of its own, since a refusal closes the channel."""
+        self.check()
+        if not self._commands or not self._commands.pika.is_open:
+            self._commands = Channel(self)
+        return self._commands.call(method, *args, **options)
+
+    def wait(self, done: Callable[[], object]) -> None:
+        while not done():
+            self.check()
+            if self._blocked_by:
+                problem = f"{self._endpoint} blocks publishers: {self._blocked_by}"
+            else:
+                problem = f"no AMQP answer from {self._endpoint} in time"
+            self.turn(self._deadline.slice(problem))
+
+    def turn(self, timeout: float) -> None:
+        """Wait for traffic or `wake`, and deal with it."""
+        timer = self._loop.call_later(timeout, _nothing)
+        try:
+            self._loop.poll()
+            self._loop.remove_timeout(timer)
+            self._loop.process_timeouts()
+        except pika.exceptions.AMQPError as error:
+            self._on_end(None, error)
+        # pika's own heartbeat check can take twice as long to notice.
+        now = time.monotonic()
+        if self.connection.bytes_received != self._heard[0]:
+            self._heard = self.connection.bytes_received, now
+        elif now - self._heard[1] > self._endpoint.patience:
+            self._failure = Unavailable(f"{self._endpoint} has been silent for {self._endpoint.patience:g} s")
+
+    def check(self) -> None:
+        if self._failure:
+            raise self._failure
+
+    def wake(self) -> None:
+        with suppress(OSError, AttributeError):
+            self._loop.add_callback_threadsafe(_nothing)
+
+    def finish(self) -> None:
+        self.check()
+        self.connection.close()
+        self.wait(lambda: self.connection.is_closed)
+
+    def close(self) -> None:
+        # pika has no public way to drop a connection whose peer does not answer.
+        with suppress(Exception):
+            if self.connection and not self.connection.is_closed:
+                self.connection._terminate_stream(pika.exceptions.ConnectionClosedByClient(200, "dropped"))
+                for _ in range(5):
+                    self._loop.process_timeouts()
+        with suppress(Exception):
+            self._loop.close()

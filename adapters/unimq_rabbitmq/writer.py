@@ -1,0 +1,49 @@
+"""One channel that publishes with confirms."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from pika.spec import Basic, BasicProperties
+
+from unimq.errors import Refused
+from unimq.port import Missing
+from unimq_rabbitmq.session import Channel, Session
+
+
+class Writer:
+    def __init__(self, session: Session) -> None:
+        self._sent = 0
+        self._unconfirmed: set[int] = set()
+        self._refused: list[int] = []
+        self._returned_from = ""
+        self.channel = Channel(session)
+        self.channel.pika.add_on_return_callback(self._on_return)
+        self.channel.call("confirm_delivery", self._on_confirm)
+
+    def _on_return(self, _: object, method: Any, *__: object) -> None:
+        self._returned_from = method.routing_key
+
+    def _on_confirm(self, frame: Any) -> None:
+        last = frame.method.delivery_tag
+        tags = [tag for tag in self._unconfirmed if tag <= last] if frame.method.multiple else [last]
+        self._unconfirmed.difference_update(tags)
+        if isinstance(frame.method, Basic.Nack):
+            self._refused += tags
+
+    def publish(
+        self, exchange: str, messages: Iterable[tuple[str, BasicProperties, bytes]]
+    ) -> dict[int, Refused]:
+        self.channel.check()
+        first, self._refused, self._returned_from = self._sent + 1, [], ""
+        for routing_key, properties, body in messages:
+            # A topic may drop what nobody wants, but a queue that is gone must be noticed.
+            self.channel.pika.basic_publish(exchange, routing_key, body, properties, mandatory=not exchange)
+            self._sent += 1
+        self._unconfirmed = set(range(first, self._sent + 1))
+        self.channel.wait(lambda: not self._unconfirmed)
+        if self._returned_from:
+            raise Missing(f"the queue {self._returned_from!r} does not exist")
+        return {
+            tag - first: Refused("RabbitMQ refused the message. A queue may be at its length limit")
+            for tag in self._refused
+        }

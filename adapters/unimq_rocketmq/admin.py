@@ -1,0 +1,167 @@
+"""Topics, consumer groups and their offsets."""
+
+import json
+import time
+from contextlib import suppress
+from typing import Any
+
+from unimq.address import Address
+from unimq.errors import ConfigError, Refused
+from unimq.port import Missing
+from unimq_rocketmq import names
+from unimq_rocketmq.cluster import Cluster, Share
+from unimq_rocketmq.remoting import Channel, Code, Status
+
+#: Ordered messages are handled in parallel across this many queues per master.
+_QUEUES = 8
+_NOTE_TYPE = "unimq"
+
+
+def ensure_topic(cluster: Cluster, topic: str, queues: int = _QUEUES) -> list[Share]:
+    """Creating overwrites, so a topic that any master has is used as it is."""
+    with suppress(Missing):
+        shares = cluster.route(topic, fresh=True)
+        # A topic that was deleted on its master can still have a route.
+        if cluster.channel(shares[0].address).call(Code.GET_TOPIC, _topic(topic)).status != Status.NO_TOPIC:
+            return shares
+    masters = cluster.masters()
+    for address in masters.values():
+        channel = cluster.channel(address)
+        if channel.call(Code.GET_TOPIC, _topic(topic)).status != Status.OK:
+            settings = {"readQueueNums": queues, "writeQueueNums": queues, "perm": 6, "order": "false"}
+            fixed = {"defaultTopic": "TBW102", "topicFilterType": "SINGLE_TAG", "topicSysFlag": 0}
+            reply = channel.call(Code.CREATE_TOPIC, {"topic": topic} | settings | fixed)
+            if reply.status == Status.DENIED:
+                raise Refused(f"an administrator must create the RocketMQ topic {topic!r}. {reply.error()}")
+            reply.ok()
+    while True:
+        with suppress(Missing):
+            if len(shares := cluster.route(topic, fresh=True)) >= len(masters):
+                return shares
+        cluster.pause(0.005, f"the name server has not listed the new topic {topic!r}")
+
+
+def _topic(topic: str) -> dict[str, str]:
+    return {"topic": topic, "lo": "false"}
+
+
+def declare(cluster: Cluster, address: Address) -> None:
+    if address.kind == "topic":
+        ensure_topic(cluster, names.target(address))
+        return
+    routes = [ensure_topic(cluster, topic) for topic in names.sources(address)]
+    routes.append(ensure_topic(cluster, names.target(address.dead_letters), queues=1))
+    shared = {share.address: share.read_queues for share in routes[0]} if address.kind == "group" else {}
+    for master in sorted({share.address for route in routes for share in route}):
+        _ensure_group(cluster, cluster.channel(master), address, shared.get(master, 0))
+
+
+def _ensure_group(cluster: Cluster, channel: Channel, address: Address, shared_queues: int) -> None:
+    """A group starts at the oldest message unless its offsets are set, and kill -9 forgets new offsets.
+
+    So they are also noted in the group's settings, which reach the disk at once.
+    """
+    group, topic = names.consumer_group(address), names.shared_topic(address)
+    settings, note = read_group(channel, group)
+    if note and note["ordered"] != address.ordered:
+        raise ConfigError(f"{address} exists with ordered={note['ordered']}. Use that, or delete it first")
+    starts = note["starts"] if note else max_offsets(cluster, channel, topic, shared_queues)
+    # Read after the maximum, so that of two first declarers neither skips the other's messages.
+    offsets = group_offsets(channel, group, topic, shared_queues)
+    if not note and settings is not None:
+        starts = [start if offset is None else offset for start, offset in zip(starts, offsets, strict=True)]
+        text = json.dumps({"ordered": address.ordered, "starts": starts})
+        entry = {
+            "topic": names.target(address),
+            "expressionType": _NOTE_TYPE,
+            "expression": text,
+            "version": 1,
+        }
+        body = settings | {"groupName": group, "subscriptionDataSet": [entry]}
+        channel.call(Code.CREATE_GROUP, body=json.dumps(body).encode()).ok()
+    for queue, (start, offset) in enumerate(zip(starts, offsets, strict=False)):
+        if offset is None:
+            set_offset(channel, group, topic, queue, start)
+
+
+def read_group(channel: Channel, group: str) -> tuple[dict[str, Any] | None, dict[str, Any] | None]:
+    """Its settings and our note in them. A user who may only publish and subscribe sees neither."""
+    reply = channel.call(Code.GET_GROUP, {"group": group})
+    if reply.status == Status.DENIED:
+        return None, None
+    settings = json.loads(reply.body) if reply.status == Status.OK else {}
+    entries = settings.get("subscriptionDataSet") or []
+    notes = [
+        json.loads(entry["expression"]) for entry in entries if entry.get("expressionType") == _NOTE_TYPE
+    ]
+    return settings, notes[0] if notes else None
+
+
+def group_offsets(channel: Channel, group: str, topic: str, queues: int) -> list[int | None]:
+    return [get_offset(channel, group, topic, queue) for queue in range(queues)]
+
+
+def get_offset(channel: Channel, group: str, topic: str, queue: int) -> int | None:
+    fields = {"consumerGroup": group, "topic": topic, "queueId": queue, "setZeroIfNotFound": "false"}
+    reply = channel.call(Code.GET_OFFSET, fields)
+    return None if reply.status == Status.NO_OFFSET else int(reply.ok().fields["offset"])
+
+
+def set_offset(channel: Channel, group: str, topic: str, queue: int, offset: int) -> None:
+    reply = channel.call(
+        Code.SET_OFFSET, {"consumerGroup": group, "topic": topic, "queueId": queue, "commitOffset": offset}
+    )
+    if reply.status == Status.NO_GROUP:
+        raise Refused(f"an administrator must create the RocketMQ consumer group {group!r}")
+    reply.ok()
+
+
+def max_offsets(cluster: Cluster, channel: Channel, topic: str, queues: int) -> list[int]:
+    """Past every message that has been confirmed so far."""
+    if queues:
+        _wait_for_index(cluster, channel)
+    return _offsets(channel, Code.MAX_OFFSET, topic, queues)
+
+
+def _offsets(channel: Channel, code: Code, topic: str, queues: int) -> list[int]:
+    replies = channel.call_each(code, [{"topic": topic, "queueId": queue} for queue in range(queues)])
+    return [int(reply.ok().fields["offset"]) for reply in replies]
+
+
+def _wait_for_index(cluster: Cluster, channel: Channel) -> None:
+    """A queue's offsets lag the log, where a message is confirmed."""
+    goal = None
+    while (reply := channel.call(Code.STATISTICS)).status == Status.OK:
+        table = json.loads(reply.body)["table"]
+        written, behind = int(table["commitLogMaxOffset"]), int(table["dispatchBehindBytes"])
+        goal = written if goal is None else goal
+        if written - behind >= goal:
+            return
+        cluster.pause(0.002, "RocketMQ is far behind in indexing its log")
+    # Only an administrator may ask, and not just after a start. The lag is about a millisecond.
+    time.sleep(0.05)
+
+
+def unread(cluster: Cluster, share: Share, group: str, topic: str) -> list[range]:
+    """For each queue, the offsets that the group has not passed."""
+    channel, queues = cluster.channel(share.address), share.read_queues
+    ends = max_offsets(cluster, channel, topic, queues)
+    oldest = _offsets(channel, Code.MIN_OFFSET, topic, queues)
+    offsets = group_offsets(channel, group, topic, queues)
+    return [
+        range(max(first, offset or 0), end) for first, offset, end in zip(oldest, offsets, ends, strict=True)
+    ]
+
+
+def delete(cluster: Cluster, address: Address) -> None:
+    group = names.consumer_group(address)
+    topics = [names.target(address), names.target(address.dead_letters)]
+    topics += [names.lapsed_topic(group, topic) for topic in names.sources(address)]
+    for master in cluster.masters().values():
+        channel = cluster.channel(master)
+        for topic in topics:
+            channel.call(Code.DELETE_TOPIC, {"topic": topic}).ok()
+        channel.call(Code.DELETE_GROUP, {"groupName": group, "cleanOffset": "true"}).ok()
+    for topic in topics:
+        cluster.ask_name_server(Code.DELETE_ROUTE, topic=topic).ok()
+        cluster.forget(topic)

@@ -1,0 +1,97 @@
+"""The port, on RocketMQ."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from unimq.address import Address
+from unimq.errors import Refused
+from unimq.port import Connection, Deadline, Delivery, Depth, Missing, Wanted
+from unimq.record import Record
+from unimq.url import Endpoint
+from unimq_rocketmq import admin, names, pull, sending
+from unimq_rocketmq.cluster import Cluster
+from unimq_rocketmq.polling import Poller
+from unimq_rocketmq.pop import Pop
+from unimq_rocketmq.remoting import Channel
+
+_TALLY_SLOTS = 256
+
+
+class RocketMQConnection(Connection):
+    def __init__(self, endpoint: Endpoint, deadline: Deadline) -> None:
+        super().__init__(endpoint, deadline)
+        self._cluster = Cluster(endpoint, deadline)
+        self._poller: Poller[Any] | None = None
+
+    def open(self) -> None:
+        self._cluster.ping()
+
+    def ping(self) -> None:
+        self._cluster.ping()
+
+    def declare(self, address: Address) -> None:
+        admin.declare(self._cluster, address)
+
+    def delete(self, address: Address) -> None:
+        admin.delete(self._cluster, address)
+
+    def send(self, address: Address, records: Sequence[Record]) -> Mapping[int, Refused]:
+        return sending.send(self._cluster, names.target(address), records)
+
+    def count(self, address: Address, wanted: Wanted | None) -> Depth:
+        cluster, group = self._cluster, names.consumer_group(address)
+        routes = {topic: cluster.route(topic, fresh=True) for topic in names.sources(address)}
+        for topic in [] if address.dead else list(routes):
+            with suppress(Missing):
+                lapsed = names.lapsed_topic(group, topic)
+                routes[lapsed] = cluster.route(lapsed, fresh=True)
+        unread = [
+            offsets
+            for topic, shares in routes.items()
+            for share in shares
+            for offsets in admin.unread(cluster, share, group, topic)
+        ]
+        return Depth(sum(map(len, unread)), "at most" if wanted else "exactly")
+
+    def browse(self, address: Address, limit: int) -> list[Record]:
+        return pull.browse(self._cluster, names.consumer_group(address), names.target(address), limit)
+
+    def _tally_place(self, address: Address, token: str) -> tuple[Channel, str, str, int]:
+        """A tally is the group's offset in a queue that the dead letters' topic does not have."""
+        topic = names.target(address.dead_letters)
+        channel = self._cluster.channel(self._cluster.route(topic)[0].address)
+        return channel, names.consumer_group(address), topic, 1000 + int(token[-8:], 16) % _TALLY_SLOTS
+
+    def tally(self, address: Address, token: str) -> int:
+        # Tokens share the slots, so part of the token is stored beside the count.
+        owner, count = divmod(admin.get_offset(*self._tally_place(address, token)) or 0, 256)
+        return count if owner == int(token[:12], 16) else 0
+
+    def set_tally(self, address: Address, token: str, count: int) -> None:
+        admin.set_offset(*self._tally_place(address, token), int(token[:12], 16) * 256 + count)
+
+    def subscribe(self, address: Address, prefetch: int) -> None:
+        if address.kind == "broadcast":
+            admin.ensure_topic(self._cluster, topic := names.target(address))
+            self._poller = pull.Broadcast(self._cluster, [topic])
+        else:
+            self._poller = Pop(self._cluster, address)
+
+    def fetch(self, prefetch: int, timeout: float) -> list[Delivery]:
+        assert self._poller
+        return self._poller.fetch(prefetch, timeout)
+
+    def ack(self, receipts: Sequence[Any]) -> None:
+        assert self._poller
+        self._poller.ack(receipts)
+
+    def wake(self) -> None:
+        self._cluster.network.wake()
+
+    def finish(self) -> None:
+        if self._poller:
+            self._poller.finish()
+
+    def close(self) -> None:
+        self._cluster.network.close()

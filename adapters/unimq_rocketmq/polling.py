@@ -1,0 +1,73 @@
+"""What both ways of reading share: a feed for each master of each topic, kept up to date."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, Generic, TypeVar
+
+from unimq.errors import Unavailable
+from unimq.port import Delivery
+from unimq_rocketmq.cluster import Cluster, Share
+from unimq_rocketmq.remoting import Channel, Code
+
+F = TypeVar("F")
+
+#: The most that the broker gives for one request.
+BATCH = 32
+
+
+class Poller(ABC, Generic[F]):
+    def __init__(self, cluster: Cluster, topics: list[str]) -> None:
+        self._cluster = cluster
+        self._topics = topics
+        self._feeds: dict[tuple[str, Share], F] = {}
+        self._channels: set[Channel] = set()
+        self._add_feeds(fresh=True)
+
+    @abstractmethod
+    def _new_feed(self, topic: str, share: Share, channel: Channel) -> F: ...
+
+    @abstractmethod
+    def _ask(self, prefetch: int) -> None:
+        """Send whichever requests are called for."""
+
+    @abstractmethod
+    def _collect(self) -> list[Delivery]: ...
+
+    @abstractmethod
+    def ack(self, receipts: Sequence[Any]) -> None: ...
+
+    def finish(self) -> None:
+        pass
+
+    def _add_feeds(self, *, fresh: bool) -> None:
+        self._routed_at = time.monotonic()
+        for topic in self._topics:
+            shares = [share for share in self._cluster.route(topic, fresh=fresh) if share.read_queues]
+            for share in shares:
+                if (topic, share) not in self._feeds:
+                    # One master being down must not stop the others. It is tried again later.
+                    with suppress(Unavailable):
+                        channel = self._cluster.channel(share.address)
+                        self._feeds[topic, share] = self._new_feed(topic, share, channel)
+                        self._channels.add(channel)
+            if not any(known == topic for known, _ in self._feeds):
+                raise Unavailable(f"no master of the RocketMQ topic {topic!r} can be read")
+
+    def fetch(self, prefetch: int, timeout: float) -> list[Delivery]:
+        heartbeat, network = self._cluster.endpoint.heartbeat, self._cluster.network
+        if time.monotonic() - self._routed_at > heartbeat:
+            self._add_feeds(fresh=False)
+        if not (deliveries := self._collect()):
+            self._ask(prefetch)
+            for channel in self._channels:
+                if time.monotonic() - channel.stream.spoke_at > heartbeat / 2:
+                    channel.request(Code.CHECK_CLIENT)
+            network.idle(min(timeout, heartbeat / 4))
+            for channel in self._channels:
+                channel.read()
+                network.check(channel.stream)
+            deliveries = self._collect()
+        self._ask(prefetch)
+        return deliveries

@@ -1,0 +1,103 @@
+"""Reading by offset, which changes nothing on the broker: broadcasts, and looking at dead letters."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from unimq.port import Delivery
+from unimq.record import Record
+from unimq_rocketmq import admin, codec, names
+from unimq_rocketmq.cluster import Cluster, Share
+from unimq_rocketmq.polling import BATCH, Poller
+from unimq_rocketmq.remoting import Channel, Code, Reply, Request, Status
+
+_WITH_FILTER, _WAIT = 4, 2
+_WAIT_MS = 15_000
+
+
+def _request(channel: Channel, group: str, topic: str, queue: int, offset: int, wait_ms: int) -> Request:
+    fields = {
+        "consumerGroup": group,
+        "topic": topic,
+        "queueId": queue,
+        "queueOffset": offset,
+        "maxMsgNums": BATCH,
+    }
+    fields |= {
+        "sysFlag": _WITH_FILTER | (wait_ms and _WAIT),
+        "suspendTimeoutMillis": wait_ms,
+        "commitOffset": 0,
+    }
+    return channel.request(
+        Code.PULL, fields | {"subscription": "*", "subVersion": 0, "expressionType": "TAG"}
+    )
+
+
+def _read(reply: Reply) -> tuple[list[Record], int]:
+    """The records, and the offset to go on from."""
+    if reply.status not in (Status.PULL_EMPTY, Status.PULL_AGAIN, Status.PULL_MOVED):
+        reply.ok()
+    return [stored.record for stored in codec.decode(reply.body)], int(reply.fields["nextBeginOffset"])
+
+
+def browse(cluster: Cluster, group: str, topic: str, limit: int) -> list[Record]:
+    found: list[Record] = []
+    shares = cluster.route(topic, fresh=True)
+    for share in shares:
+        channel = cluster.channel(share.address)
+        for queue, unread in enumerate(admin.unread(cluster, share, group, topic)):
+            offset, enough = unread.start, len(found) + limit
+            while offset < unread.stop and len(found) < enough:
+                records, following = _read(channel.wait(_request(channel, group, topic, queue, offset, 0)))
+                found += records
+                offset = max(following, offset + 1)
+    if len(shares) > 1:
+        found.sort(key=lambda record: record.failed_at)
+    return found[:limit]
+
+
+@dataclass
+class _Cursor:
+    channel: Channel
+    topic: str
+    queue: int
+    offset: int
+    request: Request | None = None
+
+
+class Broadcast(Poller[list[_Cursor]]):
+    _held = 0
+
+    def _new_feed(self, topic: str, share: Share, channel: Channel) -> list[_Cursor]:
+        ends = admin.max_offsets(self._cluster, channel, topic, share.read_queues)
+        # A master whose number of queues has changed comes here again.
+        read = sum(len(feed) for (_, known), feed in self._feeds.items() if known.master == share.master)
+        return [_Cursor(channel, topic, queue, end) for queue, end in enumerate(ends) if queue >= read]
+
+    def _ask(self, prefetch: int) -> None:
+        for feed in self._feeds.values():
+            for cursor in feed:
+                if not cursor.request and self._held < prefetch:
+                    cursor.request = _request(
+                        cursor.channel,
+                        names.BROADCAST_GROUP,
+                        cursor.topic,
+                        cursor.queue,
+                        cursor.offset,
+                        _WAIT_MS,
+                    )
+
+    def _collect(self) -> list[Delivery]:
+        deliveries = []
+        for feed in self._feeds.values():
+            for cursor in feed:
+                if cursor.request and (reply := cursor.request.reply):
+                    cursor.request = None
+                    if reply.status != Status.BUSY:
+                        records, cursor.offset = _read(reply)
+                        deliveries += [Delivery(record, None) for record in records]
+        self._held += len(deliveries)
+        return deliveries
+
+    def ack(self, receipts: Sequence[Any]) -> None:
+        self._held -= len(receipts)

@@ -1,0 +1,35 @@
+"""Write messaging once; run it on any supported broker by changing a URL."""
+
+from unimq.client import Client, connect
+from unimq.consumer import Consumer
+from unimq.dead_letters import DeadLetters
+from unimq.errors import Closed, ConfigError, Error, InvalidMessage, Refused, Reject, Unavailable, Unsupported
+from unimq.message import DeadLetter, Message
+from unimq.outgoing import Outgoing
+from unimq.port import Depth
+from unimq.retry import Retry
+from unimq.routing import Broadcast, Group, Queue, Topic
+
+__all__ = [
+    "Broadcast",
+    "Client",
+    "Closed",
+    "ConfigError",
+    "Consumer",
+    "DeadLetter",
+    "DeadLetters",
+    "Depth",
+    "Error",
+    "Group",
+    "InvalidMessage",
+    "Message",
+    "Outgoing",
+    "Queue",
+    "Refused",
+    "Reject",
+    "Retry",
+    "Topic",
+    "Unavailable",
+    "Unsupported",
+    "connect",
+]

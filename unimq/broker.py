@@ -1,0 +1,206 @@
+"""Opening connections to a URL's hosts, and keeping one open."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TypeVar
+
+from unimq import url as urls
+from unimq.adapter import adapters, load
+from unimq.address import Address
+from unimq.errors import Closed, Error, Unavailable
+from unimq.port import Connection, Deadline
+
+T = TypeVar("T")
+
+log = logging.getLogger("unimq")
+
+#: How long a connection gets to say goodbye.
+GRACE = 1.0
+_MOST_TO_CONNECT = 5.0
+
+
+def pauses() -> Iterator[float]:
+    """Between attempts to reach a server: short enough to be back soon after it is."""
+    yield from (0.0, 0.05, 0.1, 0.25, 0.5)
+    while True:
+        yield 1.0
+
+
+class Broker:
+    """A broker as one client knows it: how to reach it, and what has been declared there."""
+
+    def __init__(self, url: str) -> None:
+        by_scheme = {s: a for a in adapters().values() for s in (*a.schemes, *a.tls_schemes)}
+        parts = urls.split(url, by_scheme)
+        adapter = by_scheme[parts.scheme]
+        self._endpoints = urls.endpoints(
+            parts,
+            port={**adapter.schemes, **adapter.tls_schemes}[parts.scheme],
+            tls=parts.scheme in adapter.tls_schemes,
+            takes_path=adapter.takes_path,
+            defaults={"heartbeat": 10},
+        )
+        self._connection_class: type[Connection] = load(adapter.connection, adapter.requirement)
+        self._name = ",".join(map(str, self._endpoints))
+        self.heartbeat = self._endpoints[0].heartbeat
+        self.declared: set[Address] = set()
+
+    def __str__(self) -> str:
+        return self._name
+
+    def open(self, deadline: Deadline) -> Connection:
+        """Try each host once, starting with the one that last worked."""
+        endpoints, problems = self._endpoints, []
+        end = time.monotonic() + deadline.left
+        for index, endpoint in enumerate(endpoints):
+            # A silent host must leave time for the next.
+            deadline.reset(min(_MOST_TO_CONNECT, (end - time.monotonic()) / (len(endpoints) - index)))
+            connection = self._connection_class(endpoint, deadline)
+            try:
+                connection.open()
+            except BaseException as error:
+                connection.close()
+                if not isinstance(error, Unavailable):
+                    raise
+                problems.append(str(error))
+            else:
+                self._endpoints = endpoints[index:] + endpoints[:index]
+                return connection
+            finally:
+                deadline.reset(end - time.monotonic())
+        raise Unavailable(f"cannot reach {self}: {'; '.join(problems)}")
+
+    def declare(self, connection: Connection, address: Address) -> None:
+        if not address.borrowed and address.kind != "broadcast":
+            connection.declare(address.source)
+            self.declared.add(address.source)
+
+    def forget(self, address: Address) -> None:
+        self.declared.difference_update([known for known in self.declared.copy() if known[:3] == address[:3]])
+
+
+def hang_up(connection: Connection, timeout: float = GRACE) -> None:
+    try:
+        connection.deadline.reset(timeout)
+        with suppress(Error):
+            connection.finish()
+    finally:
+        connection.close()
+
+
+class Outage:
+    """Logs a loss once and the recovery once, however many attempts lie between."""
+
+    def __init__(self, subject: str) -> None:
+        self._subject = subject
+        self.cause: Exception | None = None
+
+    def begin(self, cause: Exception) -> None:
+        if type(cause) is not type(self.cause):
+            level = logging.WARNING if isinstance(cause, Unavailable) else logging.ERROR
+            trace = None if isinstance(cause, Error) else cause
+            log.log(
+                level, "%s is interrupted, and will keep trying: %s", self._subject, cause, exc_info=trace
+            )
+        self.cause = cause
+
+    def end(self) -> None:
+        if self.cause:
+            self.cause = None
+            log.info("%s has reconnected", self._subject)
+
+
+class Link:
+    """A connection that many threads share, reopened when it fails."""
+
+    def __init__(self, broker: Broker, purpose: str, *, restores_groups: bool = False) -> None:
+        self._broker = broker
+        self._restores_groups = restores_groups
+        self._lock = threading.Lock()
+        self._connection: Connection | None = None
+        self._deadline = Deadline(0)
+        self._unrestored: list[Address] = []
+        self._closed = False
+        self._used_at: float | None = None
+        self.outage = Outage(f"{purpose} {broker}")
+
+    def call(self, action: Callable[[Connection], T], timeout: float) -> T:
+        """Run an action that is safe to repeat, through any outage shorter than `timeout`."""
+        deadline, pause = Deadline(timeout), pauses()
+        while True:
+            try:
+                with self.use(deadline.left) as connection:
+                    return action(connection)
+            except Unavailable:
+                if (seconds := next(pause)) >= deadline.left:
+                    raise
+                time.sleep(seconds)
+
+    @contextmanager
+    def use(self, timeout: float) -> Iterator[Connection]:
+        """One attempt."""
+        end = time.monotonic() + timeout
+        if not self._lock.acquire(timeout=timeout):
+            raise Unavailable(f"an earlier call to {self._broker} has not been answered")
+        try:
+            if self._closed:
+                raise Closed("the client is closed")
+            self._deadline.reset(end - time.monotonic())
+            connection = self._connection = self._connection or self._broker.open(self._deadline)
+            self._restore(connection)
+            yield connection
+            self.outage.end()
+        except BaseException as error:
+            # Anything but a plain answer, even Ctrl-C, may have left half a frame on the wire.
+            if isinstance(error, Unavailable) or not isinstance(error, Error):
+                self._drop(error)
+            raise
+        finally:
+            self._used_at = time.monotonic()
+            self._lock.release()
+
+    def _drop(self, cause: BaseException) -> None:
+        if self._connection:
+            self._connection.close()
+            self._connection = None
+            if self._restores_groups:
+                self._unrestored = [a for a in self._broker.declared.copy() if a.kind == "group"]
+            if isinstance(cause, Unavailable) and not self._closed:
+                self.outage.begin(cause)
+
+    def _restore(self, connection: Connection) -> None:
+        """A broker that came back without a group would drop what is published for it."""
+        while self._unrestored:
+            address = self._unrestored[-1]
+            try:
+                if address in self._broker.declared:
+                    connection.declare(address)
+            except Unavailable:
+                raise
+            except Error as error:
+                log.error("%s cannot be declared again: %s", address, error)
+            self._unrestored.pop()
+
+    def keep_alive(self) -> None:
+        if self._used_at is None or self._lock.locked():
+            return
+        broken = not self._connection and isinstance(self.outage.cause, Unavailable)
+        if broken or (self._connection and time.monotonic() - self._used_at > self._broker.heartbeat / 2):
+            try:
+                with self.use(2 * self._broker.heartbeat) as connection:
+                    connection.ping()
+            except Error as error:
+                if not self._closed:
+                    self.outage.begin(error)
+
+    def close(self) -> None:
+        self._closed = True
+        busy = self._lock.locked()
+        self._deadline.end_within(0 if busy else GRACE)
+        with self._lock:
+            if self._connection:
+                hang_up(self._connection)
+                self._connection = None

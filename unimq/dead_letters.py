@@ -1,0 +1,52 @@
+"""Looking at and recovering the messages that a queue or group gave up on."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+from unimq.checks import whole
+from unimq.errors import ConfigError
+from unimq.message import DeadLetter
+from unimq.port import Depth
+from unimq.reading import Reading
+from unimq.record import Record
+from unimq.sweep import Verdict, sweep
+
+_MOST_PEEKED = 65_000
+
+
+class DeadLetters(Reading[DeadLetter]):
+    def peek(self, limit: int = 100) -> list[DeadLetter]:
+        """The oldest dead letters, left where they are."""
+        whole(limit, "limit", most=_MOST_PEEKED)
+        engine, address = self._released(), self._address
+        records = engine.inspect(address, lambda connection: connection.browse(address, limit))
+        return [DeadLetter(record) for record in records]
+
+    def depth(self) -> Depth:
+        return self._released().count(self._address, None)
+
+    def replay(self, ids: Iterable[str] | None = None) -> int:
+        """Send all dead letters, or those with these IDs, back to start at attempt 1. Returns how many."""
+
+        def revive(record: Record) -> Verdict:
+            fresh = replace(record, attempt=1, due=0, expires=0, reason="", error="", failed_at=0)
+            return Verdict(True, (self._address.source, fresh))
+
+        return self._sweep(ids, revive)
+
+    def purge(self, ids: Iterable[str] | None = None) -> int:
+        """Remove all dead letters, or those with these IDs. Returns how many."""
+        return self._sweep(ids, lambda _: Verdict(True))
+
+    def _sweep(self, ids: Iterable[str] | None, judge: Callable[[Record], Verdict]) -> int:
+        if ids is None:
+            return sweep(self._released(), self._address, judge)
+        chosen = [ids] if isinstance(ids, str) or not isinstance(ids, Iterable) else list(ids)
+        if not all(isinstance(id, str) for id in chosen):
+            raise ConfigError("ids must be message IDs, as text")
+        wanted = set(chosen)
+
+        def judge_chosen(record: Record) -> Verdict:
+            return judge(record) if record.id in wanted else Verdict(False, (self._address, record))
+
+        return sweep(self._released(), self._address, judge_chosen) if wanted else 0

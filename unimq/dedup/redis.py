@@ -1,0 +1,92 @@
+"""Dedup in Redis. A key holds its owner while it is claimed, and 1 once it is done."""
+
+import math
+import ssl
+from collections.abc import Sequence
+from typing import Any
+
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from unimq import net
+from unimq.dedup.store import Verdict
+from unimq.errors import ConfigError, Refused, Unavailable
+from unimq.url import Endpoint
+
+_CLAIM = """
+local verdicts = {}
+for i, key in ipairs(KEYS) do
+    local holder = redis.call('GET', key)
+    verdicts[i] = 0
+    if not holder then redis.call('SET', key, ARGV[i + 1], 'PX', ARGV[1])
+    elseif holder == ARGV[i + 1] then redis.call('PEXPIRE', key, ARGV[1])
+    elseif holder == '1' then verdicts[i] = 2
+    else verdicts[i] = 1 end
+end
+return verdicts
+"""
+_RELEASE = """
+for i, key in ipairs(KEYS) do
+    if redis.call('GET', key) == ARGV[i] then redis.call('DEL', key) end
+end
+"""
+
+
+class RedisStore:
+    def __init__(self, endpoint: Endpoint, timeout: float) -> None:
+        if endpoint.path and not endpoint.path.isdecimal():
+            raise ConfigError("the path of a Redis URL must be a database number")
+        tls: dict[str, Any] = {}
+        if endpoint.tls:
+            tls = {
+                "ssl": True,
+                "ssl_check_hostname": True,
+                "ssl_ca_certs": endpoint.tls_files.get("cafile"),
+                "ssl_certfile": endpoint.tls_files.get("certfile"),
+                "ssl_keyfile": endpoint.tls_files.get("keyfile"),
+            }
+        self._name = f"Redis at {endpoint}"
+        self._redis: Any = redis.Redis(
+            endpoint.host,
+            endpoint.port,
+            int(endpoint.path or 0),
+            username=endpoint.username or None,
+            password=endpoint.password,
+            socket_timeout=timeout,
+            socket_connect_timeout=timeout,
+            retry=Retry(NoBackoff(), 0),
+            # Every handler thread may need one at once.
+            max_connections=2**31,
+            **tls,
+        )
+
+    def claim(self, claims: Sequence[tuple[bytes, str]], lease: float) -> list[Verdict]:
+        keys, owners = zip(*claims, strict=True)
+        answers = self._call("EVAL", _CLAIM, len(keys), *keys, math.ceil(lease * 1000), *owners)
+        return [Verdict(answer) for answer in answers]
+
+    def finish(self, key: bytes, window: float) -> None:
+        self._call("SET", key, 1, "PX", math.ceil(window * 1000))
+
+    def release(self, claims: Sequence[tuple[bytes, str]]) -> None:
+        keys, owners = zip(*claims, strict=True)
+        self._call("EVAL", _RELEASE, len(keys), *keys, *owners)
+
+    def ping(self) -> None:
+        self._call("PING")
+
+    def close(self) -> None:
+        self._redis.close()
+
+    def _call(self, *command: object) -> Any:
+        try:
+            return self._redis.execute_command(*command)
+        except (redis.AuthenticationError, redis.exceptions.NoPermissionError) as error:
+            raise Refused(f"{self._name} refused the user name or password: {error}") from None
+        except redis.ResponseError as error:
+            raise Refused(f"{self._name} said no: {error}") from None
+        except (redis.RedisError, OSError, ValueError) as error:
+            if isinstance(error.__context__, ssl.SSLError):
+                raise net.classify(self._name, error.__context__) from None
+            raise Unavailable(f"no answer from {self._name}: {error}") from None

@@ -1,0 +1,184 @@
+"""Everything that one client runs in one process."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from typing import TypeVar
+
+from unimq.address import Address
+from unimq.broker import Broker, Link
+from unimq.consumer import Consumer
+from unimq.crashes import CrashWatch
+from unimq.dedup import Dedup
+from unimq.errors import Closed
+from unimq.filter import Filter
+from unimq.intake import Intake
+from unimq.outbox import Outbox
+from unimq.port import Connection, Depth, Missing, Wanted
+from unimq.puller import Puller
+
+T = TypeVar("T")
+
+
+class Engine:
+    def __init__(
+        self, url: str, dedup_url: str, dedup_window: float, timeout: float, filters: Mapping[str, Filter]
+    ) -> None:
+        self.broker = Broker(url)
+        self.timeout = timeout
+        self.dedup = Dedup(dedup_url, dedup_window, timeout) if dedup_url else None
+        self.outbox = Outbox(self.broker, timeout)
+        # Apart from the outbox's, because a broker that blocks publishers blocks their whole connection.
+        self._control = Link(self.broker, "managing")
+        self.crashes = CrashWatch(self._control)
+        self.filters = filters
+        self.consumers: set[Consumer] = set()
+        self.in_callback = threading.local()
+        self._intakes: list[Intake] = []
+        self._pullers: dict[object, Puller] = {}
+        self._pid = os.getpid()
+        self._lock = threading.RLock()
+        self._closing = False
+        self._close_lock = threading.Lock()
+        self._closed = threading.Event()
+        self._keeper = threading.Thread(target=self._keep_alive, name="unimq-heartbeat", daemon=True)
+        self._keeper.start()
+
+    @property
+    def in_this_process(self) -> bool:
+        return self._pid == os.getpid()
+
+    def _keep_alive(self) -> None:
+        while not self._closed.wait(min(1.0, self.broker.heartbeat / 4)):
+            self.outbox.link.keep_alive()
+            self._control.keep_alive()
+
+    def check_open(self) -> None:
+        if self._closing:
+            raise Closed("the client is closed")
+
+    def call(self, action: Callable[[Connection], T]) -> T:
+        return self._control.call(action, self.timeout)
+
+    def ping(self, *, retry: bool) -> None:
+        if retry:
+            self.call(lambda connection: connection.ping())
+        else:
+            with self.outbox.link.use(self.timeout) as connection:
+                connection.ping()
+        if self.dedup:
+            self.dedup.store.ping()
+
+    def declare(self, address: Address) -> None:
+        if address not in self.broker.declared:
+            self.call(lambda connection: self.broker.declare(connection, address))
+
+    def inspect(self, address: Address, action: Callable[[Connection], T]) -> T:
+        """Run an action on a source, declaring the source if it is ours and has vanished."""
+        try:
+            return self.call(action)
+        except Missing:
+            if address.source not in self.broker.declared:
+                raise
+            self.call(lambda connection: self.broker.declare(connection, address))
+            return self.call(action)
+
+    def count(self, address: Address, wanted: Wanted | None) -> Depth:
+        return self.inspect(address, lambda connection: connection.count(address, wanted))
+
+    def delete(self, address: Address) -> None:
+        # An adapter that cannot delete says so before any consumer is closed. The second time removes
+        # what those consumers declared again in between.
+        self.call(lambda connection: connection.delete(address))
+        self.broker.forget(address)
+        if any(intake.running and intake.address[:3] == address[:3] for intake in self._intakes):
+            self.close_readers(lambda intake: intake.address[:3] == address[:3], self.timeout)
+            self.call(lambda connection: connection.delete(address))
+            self.broker.forget(address)
+
+    def subscribe(self, address: Address, prefetch: int, own_filter: Filter | None = None) -> Intake:
+        intake = Intake(self, address, prefetch, own_filter)
+        with self._lock:
+            self.check_open()
+            self._intakes = [*(other for other in self._intakes if other.running), intake]
+        try:
+            intake.start()
+        except BaseException:
+            intake.stop(0)
+            raise
+        return intake
+
+    def start(self, consumer: Consumer) -> None:
+        with self._lock:
+            self.check_open()
+            consumer._start()
+            self.consumers.add(consumer)
+
+    def puller(self, source: Address | Intake) -> Puller:
+        with self._lock:
+            self.check_open()
+            if source not in self._pullers:
+                self._pullers[source] = Puller(
+                    lambda prefetch: (
+                        source if isinstance(source, Intake) else self.subscribe(source, prefetch)
+                    ),
+                    keeps_subscription=isinstance(source, Intake),
+                )
+            return self._pullers[source]
+
+    def release_prefetched(self, address: Address) -> None:
+        """What an idle `receive` fetched ahead would be missed by a count or a sweep."""
+        for source, puller in self._pullers.copy().items():
+            if isinstance(source, Address) and source[:4] == address[:4]:
+                puller.release(self.timeout)
+
+    def close_readers(self, chosen: Callable[[Intake], bool], timeout: float) -> None:
+        end = time.monotonic() + timeout
+        with self._lock:
+            consumers = [consumer for consumer in self.consumers.copy() if chosen(consumer._intake)]
+            intakes = list(filter(chosen, self._intakes))
+            for source, puller in self._pullers.copy().items():
+                if puller.reads(intakes):
+                    self._pullers.pop(source).close()
+        for consumer in consumers:
+            consumer._stop_taking()
+        for consumer in consumers:
+            consumer._join(end)
+        for intake in intakes:
+            intake.backlog.wait_until_none_taken(end - time.monotonic())
+            intake.stop(end - time.monotonic())
+        for intake in intakes:
+            intake.join()
+
+    def outside_callbacks(self, action: Callable[[], None]) -> None:
+        """A handler or a future's callback cannot wait for its own thread to end."""
+        if getattr(self.in_callback, "active", False) or self.outbox.is_own_thread:
+            threading.Thread(target=action, name="unimq-close", daemon=False).start()
+        else:
+            action()
+
+    def close(self, timeout: float) -> None:
+        with self._lock:
+            self._closing = True
+        for consumer in self.consumers.copy():
+            consumer._stop_taking()
+        self.outside_callbacks(lambda: self._close(timeout))
+
+    def _close(self, timeout: float) -> None:
+        end = time.monotonic() + timeout
+        if not self._close_lock.acquire(timeout=timeout):
+            return
+        # The callbacks run in reverse, and even after a second Ctrl-C.
+        with ExitStack() as stack:
+            stack.callback(self._close_lock.release)
+            if self._closed.is_set():
+                return
+            if dedup := self.dedup:
+                stack.callback(lambda: dedup.close(max(0, end - time.monotonic())))
+            stack.callback(self._keeper.join)
+            stack.callback(self._control.close)
+            stack.callback(self._closed.set)
+            stack.callback(lambda: self.outbox.close(max(0, end - time.monotonic())))
+            self.close_readers(lambda _: True, timeout)

@@ -1,0 +1,222 @@
+"""The rules between a delivery and a handler, and between a handler's outcome and the broker."""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from unimq.address import Address
+from unimq.backlog import Backlog, Job
+from unimq.broker import log
+from unimq.crashes import crash_token
+from unimq.dedup.store import Verdict
+from unimq.errors import Closed
+from unimq.filter import Filter
+from unimq.message import DeadLetter, Message
+from unimq.outgoing import due_time
+from unimq.port import Delivery
+from unimq.pump import Pump
+from unimq.record import Record, new_id, now_ms
+from unimq.retry import Again, GiveUp, Retry, decide
+
+if TYPE_CHECKING:
+    from unimq.engine import Engine
+
+_CLAIM_AGAIN = 0.1
+_SEND_AGAIN = 1.0
+#: Keeps a dead letter whose handler always fails from spinning.
+_LEAST_DEAD_PAUSE = 0.1
+_EXPIRED = GiveUp("expired", "Expired: its ttl passed before it could be handled")
+
+
+class Intake(Pump):
+    """One subscription. Whoever takes a job from it must `finish` that job."""
+
+    def __init__(self, engine: "Engine", address: Address, prefetch: int, own_filter: Filter | None) -> None:
+        super().__init__(engine.broker, address, prefetch, engine.timeout)
+        self.backlog = Backlog(self.wake)
+        self.message_class = DeadLetter if address.dead else Message
+        self._engine = engine
+        self._own_filter = own_filter
+        self._broadcast = address.kind == "broadcast"
+        self._ordered = address.ordered and not address.dead
+        self._dedup = None if self._broadcast else engine.dedup
+
+    def _quiet_for(self) -> float:
+        return self.backlog.quiet_for(self._broker.heartbeat)
+
+    def _accept(self, deliveries: list[Delivery]) -> None:
+        if deliveries:
+            self.backlog.add([job for delivery in deliveries if (job := self._screen(delivery))])
+        self.backlog.run_timers()
+        if self._dedup and (jobs := self.backlog.pop_unclaimed()):
+            verdicts = self._dedup.claim([job.claim for job in jobs if job.claim])
+            sorted_jobs: dict[Verdict, list[Job]] = {verdict: [] for verdict in Verdict}
+            for job, verdict in zip(jobs, verdicts, strict=True):
+                sorted_jobs[verdict].append(job)
+            self.backlog.make_ready(sorted_jobs[Verdict.MINE])
+            for job in sorted_jobs[Verdict.DONE]:
+                log.debug("dropped a duplicate of message %r in %s", job.record.id, self.address)
+                self._settle(job)
+            if busy := sorted_jobs[Verdict.BUSY]:
+                self.backlog.put_back(busy, _CLAIM_AGAIN)
+
+    def _screen(self, delivery: Delivery) -> Job | None:
+        """The job, if it is for a handler."""
+        record = delivery.record
+        job = Job(record, delivery.receipt, self.session)
+        if delivery.redelivered and not (self.address.dead or self._broadcast):
+            job.crash_token = crash_token(self.address, record)
+        if not (record.id and record.published_at):
+            record.id = record.id or new_id()
+            record.published_at = record.published_at or now_ms()
+
+        if self.address.dead:
+            pass
+        elif not delivery.in_transit and not self._wants(record):
+            self.ack(job.session, job.receipt)
+            return None
+        elif record.unreadable:
+            self.backlog.add_taken(job)
+            self.give_up(job, GiveUp("rejected", f"Unreadable: {record.unreadable}"))
+            return None
+        elif delivery.in_transit or (record.due and record.due > now_ms()):
+            self._postpone(job)
+            return None
+
+        if self._ordered:
+            job.lane = record.order_key
+        if self._dedup:
+            job.claim = self._dedup.new_claim(self.address, record)
+        return job
+
+    def _wants(self, record: Record) -> bool:
+        current = self._own_filter or self._engine.filters.get(self.address.path)
+        return not current or current.matches(record)
+
+    def _postpone(self, job: Job) -> None:
+        if self._broadcast:
+            # It has no place on the broker to wait in, and must not hold a prefetch slot meanwhile.
+            self.ack(job.session, job.receipt)
+            job.session = -1
+            self.backlog.later((job.record.due - now_ms()) / 1000, lambda: self.backlog.add([job]))
+        else:
+            self.backlog.add_taken(job)
+            self._forward(job, self.address, job.record)
+
+    def _on_session_end(self) -> None:
+        # The broker delivers again what was not acknowledged, except to a broadcast.
+        if not self._broadcast:
+            self._release(*self.backlog.drop_waiting())
+
+    def take(self, timeout: float | None, cancelled: Callable[[], bool]) -> Job | None:
+        while job := self.backlog.take(timeout, cancelled):
+            if self.may_run(job):
+                return job
+            if self._is_stale(job):
+                self.abandon(job)
+            elif self._has_claim(job) and self._has_expired(job):
+                self.give_up(job, _EXPIRED)
+            else:
+                self.backlog.put_back([job], 0)
+        return None
+
+    def may_run(self, job: Job) -> bool:
+        return not self._is_stale(job) and self._has_claim(job) and not self._has_expired(job)
+
+    def _has_claim(self, job: Job) -> bool:
+        return not (self._dedup and job.claim) or self._dedup.is_good(job.claim)
+
+    def _has_expired(self, job: Job) -> bool:
+        return bool(job.record.expires) and job.record.expires <= now_ms() and not self.address.dead
+
+    def finish(self, job: Job, error: BaseException | None, retry: Retry) -> None:
+        record = job.record
+        if error is None:
+            if self._dedup and job.claim:
+                self._dedup.finish(job.claim)
+            self._settle(job)
+        elif self._is_stale(job):
+            log.warning(
+                "message %r in %s failed, and will come again", record.id, self.address, exc_info=error
+            )
+            self.abandon(job)
+        elif self.address.dead:
+            log.warning("message %r failed, and stays among %s", record.id, self.address, exc_info=error)
+            self._release(job)
+            pause = max(retry.backoff(1), _LEAST_DEAD_PAUSE)
+            self.backlog.put_aside(job, pause, lambda: self._forward(job, self.address, record))
+        elif isinstance(action := decide(error, record.attempt, retry), Again):
+            log.warning(
+                "attempt %d of message %r in %s failed; the next is in %g s",
+                *(record.attempt, record.id, self.address, action.delay),
+                exc_info=error,
+            )
+            self._retry(job, action.delay)
+        else:
+            self.give_up(job, action, error)
+
+    def _retry(self, job: Job, delay: float) -> None:
+        record = job.record
+        due = due_time(record, delay) if delay else 0
+        if self._ordered or self._broadcast:
+            record.attempt += 1
+            job.retried_here = True
+            self.backlog.put_back([job], max(0, due - now_ms()) / 1000)
+        else:
+            self._release(job)
+            self._forward(job, self.address, replace(record, attempt=record.attempt + 1, due=due))
+
+    def give_up(self, job: Job, why: GiveUp, error: BaseException | None = None) -> None:
+        fate = "dropped, as a broadcast has no dead letters" if self._broadcast else "dead-lettered"
+        cause = why.reason if error else f"{why.reason}; {why.error}"
+        log.error("message %r in %s is %s (%s)", job.record.id, self.address, fate, cause, exc_info=error)
+        if self._broadcast:
+            self._settle(job)
+        else:
+            self._release(job)
+            dead = replace(job.record, reason=why.reason, error=why.error, failed_at=now_ms(), due=0)
+            self._forward(job, self.address.dead_letters, dead)
+
+    def abandon(self, job: Job) -> None:
+        """Leave it unacknowledged, for the broker to deliver again once this session ends."""
+        self._release(job)
+        self.backlog.remove(job)
+
+    def _forward(self, job: Job, address: Address, copy: Record, first_try: bool = True) -> None:
+        """Acknowledge the original only once the broker has confirmed the copy."""
+
+        def on_answer(answer: Future[str]) -> None:
+            if error := answer.exception():
+                if first_try:
+                    log.warning("message %r is held until %s takes it: %s", copy.id, address, error)
+                self.backlog.put_aside(job, _SEND_AGAIN, lambda: self._forward(job, address, copy, False))
+            else:
+                self._settle(job)
+
+        if self._is_stale(job):
+            self.backlog.remove(job)
+            return
+        try:
+            self._engine.outbox.submit(address, [copy], wait_for_room=False).add_done_callback(on_answer)
+        except Closed:
+            self.backlog.remove(job)
+
+    def _settle(self, job: Job) -> None:
+        self.ack(job.session, job.receipt)
+        self.backlog.remove(job)
+
+    def _release(self, *jobs: Job) -> None:
+        if self._dedup:
+            self._dedup.release([job.claim for job in jobs if job.claim])
+
+    def _is_stale(self, job: Job) -> bool:
+        return job.session != self.session and not self._broadcast
+
+    def close(self, timeout: float) -> None:
+        """Let what is in hand be settled, and return the rest to the broker."""
+        end = time.monotonic() + timeout
+        self.backlog.wait_until_none_taken(timeout)
+        self.stop(end - time.monotonic())
+        self.join()

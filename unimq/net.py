@@ -1,0 +1,153 @@
+"""Sockets for adapters that speak to their broker themselves: buffered, bounded in time, threadless."""
+
+import selectors
+import socket
+import ssl
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from unimq.errors import ConfigError, Error, Unavailable
+from unimq.port import Deadline
+from unimq.url import Endpoint
+
+_WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
+_CHUNK = 256 * 1024
+_QUICKACK = getattr(socket, "TCP_QUICKACK", None)
+
+
+def classify(peer: object, error: BaseException) -> Error:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return ConfigError(
+            f"the TLS certificate of {peer} was refused: {error.verify_message}. "
+            "Check the host name, and give a private CA with the URL option cafile"
+        )
+    if isinstance(error, ssl.SSLError):
+        return Unavailable(f"TLS with {peer} failed: {error}. Check the port and the client certificate")
+    return Unavailable(f"the connection to {peer} failed: {error}")
+
+
+class Stream:
+    """One socket. A failure is kept, and raised to whoever waits on this stream."""
+
+    def __init__(self, sock: socket.socket, peer: str, selector: selectors.BaseSelector) -> None:
+        self.peer = peer
+        self.incoming = bytearray()
+        self.heard_at = self.spoke_at = time.monotonic()
+        self.failure: Error | None = None
+        self._socket = sock
+        self._selector = selector
+        self._outgoing = bytearray()
+        self._watching_writes = False
+        selector.register(sock, selectors.EVENT_READ, self)
+
+    def write(self, data: bytes) -> None:
+        self._outgoing += data
+        self.spoke_at = time.monotonic()
+        self.move(selectors.EVENT_WRITE)
+
+    def move(self, events: int) -> None:
+        if self.failure:
+            return
+        try:
+            if events & selectors.EVENT_READ:
+                with suppress(*_WOULD_BLOCK):
+                    self._read()
+            with suppress(*_WOULD_BLOCK):
+                while self._outgoing:
+                    del self._outgoing[: self._socket.send(self._outgoing)]
+                    if self._watching_writes:
+                        # A full buffer drains only because the peer reads it.
+                        self.heard_at = time.monotonic()
+        except OSError as error:
+            self.close(classify(self.peer, error))
+            return
+        if self._watching_writes != bool(self._outgoing):
+            self._watching_writes = bool(self._outgoing)
+            writes = selectors.EVENT_WRITE if self._outgoing else 0
+            self._selector.modify(self._socket, selectors.EVENT_READ | writes, self)
+
+    def _read(self) -> None:
+        data = self._socket.recv(_CHUNK)
+        if not data:
+            raise ConnectionResetError("the other end closed it")
+        self.incoming += data
+        self.heard_at = time.monotonic()
+        if _QUICKACK:
+            # A broker that leaves Nagle's algorithm on would stall 40 ms for our delayed ACK.
+            self._socket.setsockopt(socket.IPPROTO_TCP, _QUICKACK, 1)
+
+    def close(self, failure: Error | None = None) -> None:
+        if not self.failure:
+            self.failure = failure or Unavailable(f"the connection to {self.peer} is closed")
+            self._selector.unregister(self._socket)
+            self._socket.close()
+
+
+class Network:
+    """The streams of one connection, moved by whichever thread waits on them."""
+
+    def __init__(self, endpoint: Endpoint, deadline: Deadline) -> None:
+        self._endpoint = endpoint
+        self._deadline = deadline
+        self._selector = selectors.DefaultSelector()
+        self._bell, self._bell_push = socket.socketpair()
+        self._bell_push.setblocking(False)
+        self._selector.register(self._bell, selectors.EVENT_READ)
+        self._woken = False
+
+    def connect(self, host: str, port: int, timeout: float = 5) -> Stream:
+        peer = f"{host}:{port}"
+        try:
+            sock = socket.create_connection((host, port), min(timeout, self._deadline.left) or 0.01)
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if self._endpoint.tls:
+                sock = self._endpoint.tls.wrap_socket(sock, server_hostname=host)
+        except OSError as error:
+            raise classify(peer, error) from None
+        sock.setblocking(False)
+        return Stream(sock, peer, self._selector)
+
+    def idle(self, timeout: float) -> None:
+        """Wait for traffic or `wake`."""
+        self._move(0 if self._woken else timeout)
+        self._woken = False
+
+    def wait(self, stream: Stream, parse: Callable[[], None], done: Callable[[], object]) -> None:
+        """Wait for an answer. A peer that stays silent is given up before the deadline."""
+        began = time.monotonic()
+        parse()
+        while not done():
+            self.check(stream, began)
+            self._move(self._deadline.slice(f"no answer from {stream.peer} in time"))
+            parse()
+
+    def check(self, stream: Stream, since: float = 0) -> None:
+        patience = self._endpoint.patience
+        if time.monotonic() - max(stream.heard_at, since) > patience:
+            # This thread may have been the slow one, so look once more.
+            stream.move(selectors.EVENT_READ)
+            if time.monotonic() - stream.heard_at > patience:
+                stream.close(Unavailable(f"{stream.peer} has been silent for {patience:g} s"))
+        if stream.failure:
+            raise stream.failure
+
+    def _move(self, timeout: float) -> None:
+        for key, events in self._selector.select(timeout):
+            if key.data:
+                key.data.move(events)
+            else:
+                self._bell.recv(4096)
+                self._woken = True
+
+    def wake(self) -> None:
+        with suppress(OSError):
+            self._bell_push.send(b"!")
+
+    def close(self) -> None:
+        for key in list((self._selector.get_map() or {}).values()):
+            if key.data:
+                key.data.close()
+        self._selector.close()
+        self._bell.close()
+        self._bell_push.close()

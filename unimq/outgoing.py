@@ -1,0 +1,125 @@
+"""From what a user publishes to a record: encoding and limits."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import TypedDict
+
+from unimq.checks import MAX_DELAY, Duration, seconds
+from unimq.errors import Error, InvalidMessage
+from unimq.record import Record, after, new_id, now_ms
+
+MAX_BODY = 4_000_000
+MAX_HEADERS = 8192
+MAX_KEY = 255
+
+Headers = Mapping[str, str | int | float | bool]
+
+_to_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
+
+
+class PublishOptions(TypedDict, total=False):
+    key: str
+    headers: Headers | None
+    id: str | None
+    order_key: str | None
+    delay: Duration | None
+    ttl: Duration | None
+
+
+@dataclass(slots=True)
+class Outgoing:
+    """One item for `publish_many`, with the options of `publish`."""
+
+    body: object
+    _: KW_ONLY
+    key: str = ""
+    headers: Headers | None = None
+    id: str | None = None
+    order_key: str | None = None
+    delay: Duration | None = None
+    ttl: Duration | None = None
+
+
+def to_record(message: Outgoing) -> Record:
+    body, content_type = _encode_body(message.body)
+    if len(body) > MAX_BODY:
+        raise InvalidMessage(f"the body is {len(body):,} bytes; the limit is {MAX_BODY:,}")
+    record = Record(
+        new_id() if message.id is None else _short_text(message.id, "id"),
+        body,
+        "" if message.key == "" else _short_text(message.key, "key"),
+        {} if message.headers is None else header_texts(message.headers, InvalidMessage),
+        content_type,
+        now_ms(),
+        "" if message.order_key is None else _short_text(message.order_key, "order_key"),
+    )
+    if message.ttl is not None:
+        record.expires = after(seconds(message.ttl, "ttl", zero=False, error=InvalidMessage))
+    if message.delay is not None and (
+        delay := seconds(message.delay, "delay", most=MAX_DELAY, error=InvalidMessage)
+    ):
+        if record.order_key:
+            raise InvalidMessage("order_key and delay exclude each other: a delay would change the order")
+        record.due = due_time(record, delay)
+    return record
+
+
+def due_time(record: Record, delay: float) -> int:
+    """A message that expires while it waits comes back at its deadline, to be dead-lettered."""
+    due = after(delay)
+    return min(due, record.expires or due)
+
+
+def header_texts(headers: object, error: type[Error]) -> dict[str, str]:
+    if not isinstance(headers, Mapping):
+        raise error(f"headers must be a mapping, not {type(headers).__name__}")
+    texts = {}
+    size = 0
+    for name, value in headers.items():
+        if not isinstance(name, str):
+            raise error(f"a header's name must be text, not {name!r:.40}")
+        # Each base class's own method is called, so that an enum member gives its value.
+        if isinstance(value, str):
+            text = str.__str__(value)
+        elif isinstance(value, bool):
+            text = "true" if value else "false"
+        elif isinstance(value, float):
+            text = float.__repr__(value)
+        elif isinstance(value, int) and value.bit_length() < 10_000:
+            text = int.__repr__(value)
+        else:
+            kind = type(value).__name__
+            raise error(f"the header {name!r:.40} must be text, a number or a boolean, not {kind}")
+        texts[str.__str__(name)] = text
+        size += len(_utf8(name + text, "a header", error))
+    if size > MAX_HEADERS:
+        raise error(f"the headers are {size:,} bytes in all; the limit is {MAX_HEADERS:,}")
+    return texts
+
+
+def _encode_body(body: object) -> tuple[bytes, str]:
+    if isinstance(body, bytes | bytearray | memoryview):
+        return bytes(body), "application/octet-stream"
+    if isinstance(body, str):
+        return _utf8(body, "the body"), "text/plain; charset=utf-8"
+    try:
+        return _to_json(body).encode(), "application/json"
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidMessage(f"the body must be bytes, text or something JSON can hold: {error}") from None
+
+
+def _short_text(value: object, name: str) -> str:
+    if not isinstance(value, str):
+        raise InvalidMessage(f"{name} must be text, not {type(value).__name__}")
+    size = len(_utf8(value, name))
+    if not 0 < size <= MAX_KEY:
+        raise InvalidMessage(f"{name} is {size:,} bytes; it must be 1 to {MAX_KEY}")
+    return str.__str__(value)
+
+
+def _utf8(text: str, name: str, error: type[Error] = InvalidMessage) -> bytes:
+    try:
+        return text.encode()
+    except UnicodeEncodeError as cause:
+        raise error(f"{name} cannot be written as UTF-8: {cause.reason}") from None

@@ -1,0 +1,153 @@
+"""The port between the core and a broker. An adapter moves bytes, maps names and classifies errors."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, Self
+
+from unimq.address import Address
+from unimq.errors import ConfigError, Refused, Unavailable
+from unimq.record import Record
+from unimq.url import Endpoint
+
+Wanted = Callable[[Record], bool]
+Bound = Literal["exactly", "at least", "at most"]
+
+
+class Missing(ConfigError):
+    """The address does not exist on the broker. The core declares it, if it may, and tries again."""
+
+
+class Depth(int):
+    """A number of messages. `bound` says how it relates to the true one."""
+
+    bound: Bound
+
+    def __new__(cls, count: int, bound: Bound = "exactly") -> Self:
+        depth = super().__new__(cls, count)
+        depth.bound = "exactly" if (count, bound) == (0, "at most") else bound
+        return depth
+
+    @property
+    def exact(self) -> bool:
+        return self.bound == "exactly"
+
+    def __repr__(self) -> str:
+        return str(self) if self.exact else f"{self.bound} {self}"
+
+    __str__ = int.__repr__
+
+
+class Deadline:
+    """When the call in progress must end. Another thread may bring it forward."""
+
+    def __init__(self, seconds: float) -> None:
+        self._last = float("inf")
+        self.reset(seconds)
+
+    def reset(self, seconds: float) -> None:
+        self._at = time.monotonic() + seconds
+
+    def end_within(self, seconds: float) -> None:
+        """Bound this call and every later one."""
+        self._last = min(self._last, time.monotonic() + seconds)
+
+    @property
+    def left(self) -> float:
+        return max(0.0, min(self._at, self._last) - time.monotonic())
+
+    def slice(self, problem: str) -> float:
+        """How long to block before asking again. Raises `Unavailable(problem)` when time is up."""
+        if left := self.left:
+            return min(left, 0.2)
+        raise Unavailable(problem)
+
+
+class Delivery(NamedTuple):
+    record: Record
+    #: Whatever the adapter needs back in `ack`.
+    receipt: Any
+    #: Some consumer may have had it before.
+    redelivered: bool = False
+    #: It comes out of a waiting place of the adapter's, and only needs sending to its address again.
+    in_transit: bool = False
+
+
+class Connection(ABC):
+    """One connection to a broker. It starts no thread and never reconnects.
+
+    One thread at a time calls it, except for `wake`. Every call but `fetch` ends by `self.deadline`.
+    After `Unavailable` the core closes it and opens another. The core uses a connection either for
+    one subscription or for other calls, never for both at once.
+    """
+
+    def __init__(self, endpoint: Endpoint, deadline: Deadline) -> None:
+        self.endpoint = endpoint
+        self.deadline = deadline
+
+    @abstractmethod
+    def open(self) -> None:
+        """Connect and log in. `close` is called even if this fails."""
+
+    @abstractmethod
+    def ping(self) -> None:
+        """Make a round trip. The core calls it often enough to keep an idle connection alive."""
+
+    @abstractmethod
+    def declare(self, address: Address) -> None:
+        """Create a topic, or a queue or group with its dead letters. Keep whatever exists."""
+
+    @abstractmethod
+    def delete(self, address: Address) -> None:
+        """Remove a queue or group with its dead letters."""
+
+    @abstractmethod
+    def send(self, address: Address, records: Sequence[Record]) -> Mapping[int, Refused]:
+        """Store the records durably, keeping the order of those that share an `order_key`.
+
+        Returns the ones that the broker refused, by index. A record that is not `due` yet should wait
+        in the broker, and may arrive early: the core then sends it again.
+        """
+
+    @abstractmethod
+    def count(self, address: Address, wanted: Wanted | None) -> Depth:
+        """How many messages are ready. If `wanted` cannot be applied, the answer is "at most"."""
+
+    @abstractmethod
+    def browse(self, address: Address, limit: int) -> list[Record]:
+        """The oldest dead letters, left where they are."""
+
+    @abstractmethod
+    def tally(self, address: Address, token: str) -> int:
+        """A small counter that outlives this process, named by 32 hex digits. 0 until it is set."""
+
+    @abstractmethod
+    def set_tally(self, address: Address, token: str, count: int) -> None:
+        """`count` is 0, or one more than before."""
+
+    @abstractmethod
+    def subscribe(self, address: Address, prefetch: int) -> None:
+        """Start taking messages. Of an ordered address, no two subscribers hold the same `order_key`."""
+
+    @abstractmethod
+    def fetch(self, prefetch: int, timeout: float) -> list[Delivery]:
+        """What has arrived, waiting until something does, `wake` is called, or `timeout` passes.
+
+        It may return nothing sooner. Heartbeats and leases are looked after in here. `prefetch` is how
+        many unacknowledged messages the core wants now. A rise must be honoured; a fall may be.
+        """
+
+    @abstractmethod
+    def ack(self, receipts: Sequence[Any]) -> None:
+        """Acknowledge deliveries, with no need to wait for the broker."""
+
+    @abstractmethod
+    def wake(self) -> None:
+        """End the current or next `fetch`. Any thread may call it, even after `close`."""
+
+    def finish(self) -> None:  # noqa: B027
+        """Before an orderly `close`: see the acknowledgements through, and return what is unsettled."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Let go of every socket at once. Never raises."""

@@ -1,0 +1,94 @@
+"""What queues and topics have in common: being published to."""
+
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, Unpack
+
+from unimq.address import Address
+from unimq.errors import Error, InvalidMessage
+from unimq.outbox import BATCH_BYTES, BATCH_MESSAGES, Parcel
+from unimq.outgoing import Outgoing, PublishOptions, to_record
+from unimq.record import Record
+
+if TYPE_CHECKING:
+    from unimq.client import Client
+
+
+class Handle:
+    """An address on a client."""
+
+    def __init__(self, client: "Client", address: Address) -> None:
+        self._client = client
+        self._address = address
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self._address.path!r}>"
+
+
+class Publishing(Handle):
+    def publish(self, body: object, **options: Unpack[PublishOptions]) -> str:
+        """Send a message and wait until the broker has stored it. Returns its ID.
+
+        The options are `key`, `headers`, `id`, `order_key`, `delay` and `ttl`.
+        """
+        return self._client._engine.outbox.publish(self._address, [_one(body, options)])
+
+    def submit(self, body: object, **options: Unpack[PublishOptions]) -> Future[str]:
+        """Like `publish`, but it blocks only while too many messages are unconfirmed."""
+        return self._client._engine.outbox.submit(self._address, [_one(body, options)])
+
+    def publish_many(self, items: Iterable[object]) -> list[str]:
+        """Publish bodies or `Outgoing`s in batches. A collection is checked whole before any is sent."""
+        if isinstance(items, str | bytes | bytearray | Mapping) or not isinstance(items, Iterable):
+            raise InvalidMessage(
+                f"publish_many takes an iterable of messages, not one {type(items).__name__}"
+            )
+        outbox = self._client._engine.outbox
+        outbox.refuse_own_thread()
+        batches: Iterable[list[Record]] = _batches(items)
+        if isinstance(items, Collection):
+            batches = list(batches)
+        confirmed: list[str] = []
+        pending: deque[tuple[Parcel, list[str]]] = deque()
+
+        def confirm(everything: bool) -> None:
+            while pending and (everything or pending[0][0].done()):
+                outbox.wait(pending[0][0])
+                confirmed.extend(pending.popleft()[1])
+
+        try:
+            try:
+                for batch in batches:
+                    pending.append((outbox.submit(self._address, batch), [record.id for record in batch]))
+                    confirm(everything=False)
+            finally:
+                confirm(everything=True)
+        except Error as error:
+            raise type(error)(f"{error} (the first {len(confirmed)} messages were confirmed)") from None
+        return confirmed
+
+
+def _one(body: object, options: PublishOptions) -> Record:
+    if isinstance(body, Outgoing) and not options:
+        return to_record(body)
+    return to_record(Outgoing(body, **options))
+
+
+def _batches(items: Iterable[object]) -> Iterator[list[Record]]:
+    batch: list[Record] = []
+    size = 0
+    for index, item in enumerate(items):
+        try:
+            record = _one(item, {})
+        except InvalidMessage as error:
+            if batch:
+                yield batch
+            raise InvalidMessage(f"item {index}: {error}") from None
+        if batch and (len(batch) == BATCH_MESSAGES or size + len(record.body) > BATCH_BYTES):
+            yield batch
+            batch, size = [], 0
+        batch.append(record)
+        size += len(record.body)
+    if batch:
+        yield batch

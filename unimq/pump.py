@@ -1,0 +1,141 @@
+"""A subscription's IO thread: it fetches, acknowledges and reconnects."""
+
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections import deque
+from typing import Any
+
+from unimq.address import Address
+from unimq.broker import GRACE, Broker, Outage, hang_up, pauses
+from unimq.errors import Refused, Unavailable
+from unimq.port import Connection, Deadline, Delivery, Missing
+
+#: A refused login is tried this seldom, so that a rotated password does not hammer the broker.
+_AFTER_REFUSAL = 10.0
+
+
+class Pump(ABC):
+    def __init__(self, broker: Broker, address: Address, prefetch: int, timeout: float) -> None:
+        self.address = address
+        self.prefetch = prefetch
+        self.session = 0
+        self.outage = Outage(f"consuming from {address}")
+        self._broker = broker
+        self._timeout = timeout
+        self._deadline = Deadline(timeout)
+        self._connection: Connection | None = None
+        self._acks: deque[tuple[int, Any]] = deque()
+        self._asleep = False
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._run, name=f"unimq-io-{address.path}", daemon=True)
+
+    @abstractmethod
+    def _accept(self, deliveries: list[Delivery]) -> None:
+        """Called after every fetch, even an empty one."""
+
+    @abstractmethod
+    def _quiet_for(self) -> float: ...
+
+    @abstractmethod
+    def _on_session_end(self) -> None: ...
+
+    def start(self) -> None:
+        """Subscribe on the caller's thread, so that the caller sees what is wrong."""
+        end, pause = time.monotonic() + self._timeout, pauses()
+        while not self._connection:
+            try:
+                self._subscribe(end - time.monotonic())
+            except Unavailable:
+                if time.monotonic() + (seconds := next(pause)) >= end or self._stopping.wait(seconds):
+                    raise
+        self._thread.start()
+
+    def _subscribe(self, timeout: float) -> None:
+        self._deadline.reset(timeout)
+        connection = self._broker.open(self._deadline)
+        try:
+            if self.session or self.address.source not in self._broker.declared:
+                self._broker.declare(connection, self.address)
+            try:
+                connection.subscribe(self.address, self.prefetch)
+            except Missing:
+                self._broker.declare(connection, self.address)
+                connection.subscribe(self.address, self.prefetch)
+        except BaseException:
+            connection.close()
+            raise
+        self._connection = connection
+
+    def ack(self, session: int, receipt: Any) -> None:
+        self._acks.append((session, receipt))
+        self.wake()
+
+    def wake(self) -> None:
+        if self._asleep and (connection := self._connection):
+            self._asleep = False
+            connection.wake()
+
+    def _run(self) -> None:
+        pause = pauses()
+        while self._connection or not self._stopping.is_set():
+            began = time.monotonic()
+            try:
+                if not self._connection:
+                    self._subscribe(self._timeout)
+                    self.outage.end()
+                self._serve()
+            except Exception as error:
+                self._end_session()
+                if not self._stopping.is_set():
+                    self.outage.begin(error)
+                if time.monotonic() - began > 5:
+                    pause = pauses()
+                self._stopping.wait(_AFTER_REFUSAL if isinstance(error, Refused) else next(pause))
+            else:
+                self._end_session()
+
+    def _serve(self) -> None:
+        connection = self._connection
+        assert connection
+        while True:
+            # Set before anything is looked at, so that whatever comes later rings the bell.
+            self._asleep = True
+            stopping = self._stopping.is_set()
+            self._deadline.reset(self._timeout)
+            if acks := [self._acks.popleft() for _ in range(len(self._acks))]:
+                connection.ack([receipt for session, receipt in acks if session == self.session])
+            if stopping:
+                hang_up(connection, self._timeout)
+                return
+            deliveries = connection.fetch(self.prefetch, self._quiet_for())
+            self._asleep = False
+            self._accept(deliveries)
+
+    def _end_session(self) -> None:
+        if self._connection:
+            self._connection.close()
+            self._connection = None
+            self.session += 1
+            self._on_session_end()
+
+    def stop(self, timeout: float) -> None:
+        """Send the last acknowledgements and hang up, within `timeout` or a moment. Does not wait."""
+        self._deadline.end_within(max(timeout, GRACE) if self._connection else 0)
+        self._stopping.set()
+        self.wake()
+
+    def join(self) -> None:
+        if self._thread.is_alive() and threading.current_thread() is not self._thread:
+            # Only a host name that does not resolve, or a frozen Redis, can outlast the deadline.
+            while self._thread.is_alive() and self._deadline.left:
+                self._thread.join(0.2)
+            self._thread.join(GRACE)
+
+    @property
+    def stopped(self) -> bool:
+        return self._stopping.is_set()
+
+    @property
+    def running(self) -> bool:
+        return self._thread.is_alive() or not self.stopped

@@ -1,0 +1,41 @@
+"""A message as the core and the adapters hand it to each other."""
+
+import os
+import time
+from dataclasses import dataclass, field
+
+
+@dataclass(slots=True)
+class Record:
+    """Times are milliseconds since the epoch, and 0 means none."""
+
+    id: str
+    body: bytes
+    key: str = ""
+    headers: dict[str, str] = field(default_factory=dict)
+    content_type: str = ""
+    published_at: int = 0
+    order_key: str = ""
+    attempt: int = 1
+    due: int = 0
+    expires: int = 0
+    reason: str = ""
+    error: str = ""
+    failed_at: int = 0
+    #: The replay or purge that last moved it, which must not move it again.
+    sweep: str = ""
+    #: Why it could not be decoded. Never stored.
+    unreadable: str = ""
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+def after(seconds: float) -> int:
+    """That long from now, rounded up so that nothing is early."""
+    return now_ms() + int(seconds * 1000) + 2
+
+
+def new_id() -> str:
+    return os.urandom(16).hex()

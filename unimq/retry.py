@@ -1,0 +1,67 @@
+"""What becomes of a message whose handler failed. Pure: no clock, thread or socket."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from unimq.checks import MAX_DELAY, Duration, seconds, whole
+from unimq.errors import ConfigError, Reject
+
+Reason = Literal["failed", "rejected", "expired", "crashed"]
+
+_MAX_ERROR_BYTES = 1000
+
+
+@dataclass(frozen=True, init=False)
+class Retry:
+    """Retry `times` times after the first attempt, waiting `delay`, then `factor` times longer each time."""
+
+    times: int
+    delay: float
+    factor: float
+    max_delay: float
+
+    def __init__(
+        self, times: int = 6, delay: Duration = 1.0, factor: float = 2.0, max_delay: Duration = 300
+    ) -> None:
+        if isinstance(factor, bool) or not isinstance(factor, int | float) or not factor >= 1:
+            raise ConfigError(f"factor must be a number of 1 or more, not {factor!r:.40}")
+        vars(self).update(
+            times=whole(times, "times", least=0),
+            delay=seconds(delay, "delay", most=MAX_DELAY),
+            factor=float(factor),
+            max_delay=seconds(max_delay, "max_delay", most=MAX_DELAY),
+        )
+
+    def backoff(self, attempt: int) -> float:
+        """Seconds to wait after that attempt failed."""
+        try:
+            return self.delay and min(self.delay * self.factor ** (attempt - 1), self.max_delay)
+        except OverflowError:
+            return self.max_delay
+
+
+class Again(NamedTuple):
+    delay: float
+
+
+class GiveUp(NamedTuple):
+    reason: Reason
+    error: str
+
+
+def decide(error: BaseException, attempt: int, retry: Retry) -> Again | GiveUp:
+    if isinstance(error, Reject):
+        return GiveUp("rejected", describe(error))
+    if attempt > retry.times:
+        return GiveUp("failed", describe(error))
+    return Again(retry.backoff(attempt))
+
+
+def describe(error: BaseException) -> str:
+    """The error's type and text, short enough for a header."""
+    try:
+        text = str(error)
+    except Exception:
+        text = "(its text cannot be read)"
+    whole_text = f"{type(error).__name__}: {text}" if text else type(error).__name__
+    return whole_text.encode(errors="backslashreplace")[:_MAX_ERROR_BYTES].decode(errors="ignore")

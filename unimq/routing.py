@@ -1,0 +1,123 @@
+"""Queues, topics, groups and broadcasts."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Self
+
+from unimq.address import Address, check_name
+from unimq.checks import Duration, seconds
+from unimq.dead_letters import DeadLetters
+from unimq.errors import Closed
+from unimq.filter import Filter
+from unimq.intake import Intake
+from unimq.message import Message
+from unimq.outgoing import Headers
+from unimq.port import Depth, Wanted
+from unimq.publishing import Publishing
+from unimq.reading import Reading
+from unimq.record import Record, now_ms
+from unimq.sweep import Verdict, sweep
+
+if TYPE_CHECKING:
+    from unimq.client import Client
+
+_BROADCAST_PREFETCH = 256
+
+
+class Durable(Reading[Message]):
+    """A queue or a group."""
+
+    @property
+    def dead_letters(self) -> DeadLetters:
+        return DeadLetters(self._client, self._address.dead_letters)
+
+    def depth(self) -> Depth:
+        """How many messages wait for a consumer. See the result's `bound`."""
+        return self._released().count(self._address, self._wanted())
+
+    def purge(self) -> int:
+        """Remove the messages that wait for a consumer, but not delayed ones. Returns how many."""
+        wanted = self._wanted()
+
+        def judge(record: Record) -> Verdict:
+            if wanted and not wanted(record):
+                return Verdict(False)
+            return Verdict(False, (self._address, record)) if record.due > now_ms() else Verdict(True)
+
+        return sweep(self._released(), self._address, judge)
+
+    def delete(self) -> None:
+        """Remove it from the broker with its messages and dead letters, closing this client's consumers."""
+        self._client._engine.delete(self._address)
+
+    def _wanted(self) -> Wanted | None:
+        current = self._client._filters.get(self._address.path)
+        return current.matches if current and not current.takes_all else None
+
+
+class Queue(Publishing, Durable):
+    """Point to point. It keeps messages that were sent before any consumer existed."""
+
+
+class Group(Durable):
+    """A durable share of a topic. Its members divide the work."""
+
+
+class Broadcast(Reading[Message]):
+    """This instance's own copy of a topic, from now until it closes."""
+
+    def __init__(self, client: "Client", address: Address, own_filter: Filter) -> None:
+        super().__init__(client, address)
+        self._engine = client._engine
+        self._intake = self._engine.subscribe(address, _BROADCAST_PREFETCH, own_filter)
+
+    def _subscribe(self, prefetch: int) -> Intake:
+        intake = self._pull_source()
+        intake.prefetch = max(intake.prefetch, prefetch)
+        intake.wake()
+        return intake
+
+    def _pull_source(self) -> Intake:
+        if self._intake.stopped or not self._engine.in_this_process:
+            raise Closed("this broadcast is closed, or belongs to the process that this one was forked from")
+        return self._intake
+
+    def close(self, timeout: Duration = 30) -> None:
+        limit, engine = seconds(timeout, "timeout"), self._engine
+        if engine.in_this_process:
+            engine.outside_callbacks(
+                lambda: engine.close_readers(lambda intake: intake is self._intake, limit)
+            )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Topic(Publishing):
+    """Copies each message to every matching group and broadcast."""
+
+    def group(
+        self,
+        name: str,
+        keys: Iterable[str] | None = None,
+        headers: Headers | None = None,
+        where: str | None = None,
+        ordered: bool = False,
+    ) -> Group:
+        """Declare a group. It collects from now on, with or without consumers."""
+        check_name(name, "group")
+        new_filter = Filter(keys, headers, where)
+        address = Address("group", self._address.name, name, ordered=bool(ordered), keys=new_filter.keys)
+        self._client._engine.declare(address)
+        self._client._filters[address.path] = new_filter
+        return Group(self._client, address)
+
+    def broadcast(
+        self, keys: Iterable[str] | None = None, headers: Headers | None = None, where: str | None = None
+    ) -> Broadcast:
+        own_filter = Filter(keys, headers, where)
+        return Broadcast(
+            self._client, Address("broadcast", self._address.name, keys=own_filter.keys), own_filter
+        )
