@@ -1,0 +1,41 @@
+"""Small things that many contract tests need."""
+
+import unimq
+from unimq.testing.inbox import Inbox, eventually
+
+__all__ = ["AT_ONCE", "NEVER", "Inbox", "bury", "dead", "eventually", "fail", "listen", "until_marker"]
+
+#: The default six retries, with no waiting.
+AT_ONCE = unimq.Retry(delay=0)
+NEVER = unimq.Retry(times=0)
+
+
+def fail(message):
+    raise ValueError("no good")
+
+
+def listen(source, handler=None, **options):
+    inbox = Inbox(handler)
+    inbox.consumer = source.consume(inbox, **options)
+    return inbox
+
+
+def until_marker(inbox, target, **options):
+    """The texts that were handled before a marker sent now. What was sent earlier has then had its turn."""
+    id = target.publish("marker", **options)
+    inbox.wait_for(lambda message: message.id == id)
+    return [text for text in inbox.texts if text != "marker"]
+
+
+def dead(source, count=1):
+    """The source's dead letters, once there are that many."""
+    eventually(lambda: source.dead_letters.depth() >= count, timeout=90)
+    return source.dead_letters.peek(max(count, 100))
+
+
+def bury(source, target, items):
+    """Make dead letters of these."""
+    ids = target.publish_many(items)
+    with source.consume(fail, retry=NEVER, prefetch=500):
+        eventually(lambda: source.dead_letters.depth() >= len(ids), timeout=120)
+    return ids
