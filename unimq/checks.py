@@ -25,12 +25,17 @@ def seconds(
         raise error(f"{name} must be seconds or a timedelta, not {type(value).__name__}")
     if not 0 <= number <= most or (number == 0 and not zero):
         least = "0 or more" if zero else "more than 0"
-        raise error(f"{name} must be {least} seconds and at most {most / DAY:g} days, not {number}")
+        raise error(f"{name} must be {least} seconds and at most {most / DAY:g} days, not {shown(number)}")
     return float(number)
 
 
 def whole(value: object, name: str, least: int = 1, most: int | None = None) -> int:
     if isinstance(value, bool) or not isinstance(value, int) or value < least or (most and value > most):
         bounds = f"from {least} to {most:,}" if most else f"of {least} or more"
-        raise ConfigError(f"{name} must be a whole number {bounds}, not {value!r:.40}")
+        raise ConfigError(f"{name} must be a whole number {bounds}, not {shown(value)}")
     return value
+
+
+def shown(value: object) -> str:
+    # Python refuses to write out an integer of thousands of digits.
+    return "a huge number" if isinstance(value, int) and value.bit_length() > 128 else f"{value!r:.40}"

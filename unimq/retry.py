@@ -1,14 +1,16 @@
 """What becomes of a message whose handler failed. Pure: no clock, thread or socket."""
 
+import sys
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from unimq.checks import MAX_DELAY, Duration, seconds, whole
+from unimq.checks import MAX_DELAY, Duration, seconds, shown, whole
 from unimq.errors import ConfigError, Reject
 
 Reason = Literal["failed", "rejected", "expired", "crashed"]
 
 _MAX_ERROR_BYTES = 1000
+_MAX_FLOAT = sys.float_info.max
 
 
 @dataclass(frozen=True, init=False)
@@ -23,8 +25,8 @@ class Retry:
     def __init__(
         self, times: int = 6, delay: Duration = 1.0, factor: float = 2.0, max_delay: Duration = 300
     ) -> None:
-        if isinstance(factor, bool) or not isinstance(factor, int | float) or not factor >= 1:
-            raise ConfigError(f"factor must be a number of 1 or more, not {factor!r:.40}")
+        if isinstance(factor, bool) or not isinstance(factor, int | float) or not 1 <= factor <= _MAX_FLOAT:
+            raise ConfigError(f"factor must be a finite number of 1 or more, not {shown(factor)}")
         vars(self).update(
             times=whole(times, "times", least=0),
             delay=seconds(delay, "delay", most=MAX_DELAY),

@@ -1,16 +1,24 @@
 """Broker and Redis URLs. No error here quotes a part that could be a password."""
 
 import math
+import re
 import ssl
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from ipaddress import IPv6Address
 from typing import Any
-from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
+from urllib.parse import SplitResult, parse_qsl, unquote, unquote_to_bytes
 
 from unimq.errors import ConfigError
 
 _TLS_OPTIONS = ("cafile", "certfile", "keyfile")
 _SHAPE = "scheme://user:password@host:port, with any of / ? # @ [ ] in the password percent-encoded"
+# Not urlsplit: it drops tabs and newlines from a password, and some versions refuse a list of IPv6 hosts.
+# An @ after the hosts means that a / or ? cut a password short, and the rest of it must not be quoted.
+_URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://([^/?#]*)([^?#@]*)(?:\?([^#@]*))?")
+_HOST = re.compile(r"(?:([\w.-]+)|\[([\w:.%-]+)\])(?::([0-9]{1,5}))?")
+_CONTROL = re.compile(r"[\0-\x1f\x7f]")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,29 +57,29 @@ def split(url: object, known_schemes: Collection[str]) -> SplitResult:
     if not isinstance(url, str):
         raise ConfigError(f"a URL must be text, not {type(url).__name__}")
     url = url.strip()
-    try:
-        parts = urlsplit(url)
-    except ValueError:
-        parts = None
-    if not parts or not url.lower().startswith(f"{parts.scheme}://") or parts.fragment or "@" in parts.path:
+    if not (match := _URL.fullmatch(url)):
         raise ConfigError(f"malformed URL: write {_SHAPE}")
+    if _CONTROL.search(url) or not _is_utf8(url):
+        raise ConfigError("malformed URL: it holds a control character, or bytes that are not UTF-8")
+    parts = SplitResult(match[1].lower(), match[2], match[3], match[4] or "", "")
     if parts.scheme not in known_schemes:
         raise ConfigError(f"unknown URL scheme {parts.scheme!r}. Known: {', '.join(sorted(known_schemes))}")
     return parts
+
+
+def _is_utf8(url: str) -> bool:
+    try:
+        unquote_to_bytes(url).decode()
+    except UnicodeError:
+        return False
+    return True
 
 
 def endpoints(
     parts: SplitResult, *, port: int, tls: bool, takes_path: bool, defaults: Mapping[str, float]
 ) -> list[Endpoint]:
     hosts = [_host(text, port) for text in parts.netloc.rpartition("@")[2].split(",")]
-    given = dict(parse_qsl(parts.query, keep_blank_values=True))
-    known = [*defaults, *(_TLS_OPTIONS if tls else ())]
-    for name in given:
-        if name not in known:
-            if "@" in parts.query:
-                raise ConfigError(f"malformed URL: write {_SHAPE}")
-            hint = " (it needs the TLS scheme)" if name in _TLS_OPTIONS else ""
-            raise ConfigError(f"unknown URL option {name!r}{hint}. Known: {', '.join(known)}")
+    given = _options(parts.query, [*defaults, *(_TLS_OPTIONS if tls else ())])
     if parts.path.strip("/") and not takes_path:
         raise ConfigError(f"a {parts.scheme}:// URL takes no path")
     options = {name: _seconds(name, given.get(name, default)) for name, default in defaults.items()}
@@ -96,16 +104,30 @@ def endpoints(
 
 
 def _host(text: str, default_port: int) -> tuple[str, int]:
-    try:
-        parts = urlsplit(f"//{text.strip()}")
-        host, port = parts.hostname or "", parts.port
-        host.encode("idna")
-    except ValueError:
-        host = ""
-    # Raised out here because Python's own error quotes the port, which may be a misplaced password.
-    if not host:
-        raise ConfigError(f"malformed URL: a host or port is missing or wrong. Write {_SHAPE}")
-    return host, port or default_port
+    if match := _HOST.fullmatch(text.strip()):
+        name, address, port = match.groups()
+        # Python's own errors quote the text, which may be a misplaced password.
+        with suppress(ValueError):
+            host = str(IPv6Address(address)) if address else name.lower()
+            host.encode("idna")
+            if port is None or 0 < int(port) < 65536:
+                return host, int(port or default_port)
+    raise ConfigError(f"malformed URL: a host or port is missing or wrong. Write {_SHAPE}")
+
+
+def _options(query: str, known: Collection[str]) -> dict[str, str]:
+    given: dict[str, str] = {}
+    for name, value in parse_qsl(query, keep_blank_values=True):
+        if name not in known:
+            hint = " (it needs the TLS scheme)" if name in _TLS_OPTIONS else ""
+            raise ConfigError(f"unknown URL option {name!r}{hint}. Known: {', '.join(known)}")
+        if name in given:
+            raise ConfigError(f"the URL option {name} is given twice")
+        # An empty cafile, as an unset variable leaves it, would quietly trust the system's CAs instead.
+        if not value:
+            raise ConfigError(f"the URL option {name} is empty")
+        given[name] = value
+    return given
 
 
 def _seconds(name: str, value: str | float) -> float:
@@ -126,6 +148,6 @@ def _tls_context(files: Mapping[str, str]) -> ssl.SSLContext:
         if "certfile" in files:
             # With no password given, OpenSSL would stop and ask for one on the terminal.
             context.load_cert_chain(files["certfile"], files.get("keyfile"), password="")
-    except OSError as error:
+    except (OSError, ValueError) as error:
         raise ConfigError(f"cannot load the TLS files {dict(files)}: {error}") from None
     return context

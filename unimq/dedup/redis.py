@@ -62,7 +62,7 @@ class RedisStore:
         )
 
     def claim(self, claims: Sequence[tuple[bytes, str]], lease: float) -> list[Verdict]:
-        keys, owners = zip(*claims, strict=True)
+        keys, owners = [key for key, _ in claims], [owner for _, owner in claims]
         answers = self._call("EVAL", _CLAIM, len(keys), *keys, math.ceil(lease * 1000), *owners)
         return [Verdict(answer) for answer in answers]
 
@@ -70,7 +70,7 @@ class RedisStore:
         self._call("SET", key, 1, "PX", math.ceil(window * 1000))
 
     def release(self, claims: Sequence[tuple[bytes, str]]) -> None:
-        keys, owners = zip(*claims, strict=True)
+        keys, owners = [key for key, _ in claims], [owner for _, owner in claims]
         self._call("EVAL", _RELEASE, len(keys), *keys, *owners)
 
     def ping(self) -> None:
