@@ -1,0 +1,3 @@
+from unimq.cli import app
+
+app(prog_name="unimq")
