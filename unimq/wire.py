@@ -93,6 +93,8 @@ def unpack(record: Record, fields: Mapping[str, str]) -> Record:
         except ValueError:
             record.headers[name] = value
             record.unreadable = f"its header {name} is malformed"
+            if name == f"{_SPILL}0":
+                record.headers |= {n: v for n, v in fields.items() if n.startswith(_SPILL)}
     return record
 
 
@@ -110,7 +112,8 @@ def _take(record: Record, name: str, value: str, fields: Mapping[str, str]) -> N
         text = "".join(fields.get(f"{_SPILL}{index}", "") for index in range(len(fields)))
         _take_joined(record, b64decode(text, validate=True))
     elif name == _IN_BODY and fields:
-        size = int(value)
+        if not 0 < (size := int(value)) <= len(record.body):
+            raise ValueError
         _take_joined(record, record.body[:size])
         record.body = record.body[size:]
     elif not (name.startswith(_SPILL) and f"{_SPILL}0" in fields):

@@ -19,6 +19,10 @@ _BROKERS_PREFIXES = ("JMS", "AMQ_", "__AMQ", "activemq.")
 _PLAIN_NAME = re.compile(r"(?!reply-to$)[\w.-]{1,255}", re.ASCII)
 _LONGEST_VALUE = 9900
 _YEAR_9999 = 253_370_764_800_000
+_NO_CONTENT = (
+    "it came with no content. It is a JMS MapMessage, ObjectMessage or StreamMessage, which STOMP "
+    "does not carry, or an empty TextMessage. Send a BytesMessage, or a TextMessage with text"
+)
 
 
 def _is_brokers(name: str) -> bool:
@@ -31,12 +35,17 @@ def _fits_value(value: str) -> bool:
     return len(value) < 2000 or len(value.encode()) + sum(map(value.count, "\\:\r\n")) < _LONGEST_VALUE
 
 
+def _fits_property(value: str) -> bool:
+    """OpenWire garbles an emoji in a property, and the broker's store is OpenWire too."""
+    return _fits_value(value) and (value.isascii() or max(value) <= "\uffff")
+
+
 def _fits(name: str, value: str) -> bool:
-    return bool(_PLAIN_NAME.fullmatch(name)) and not _is_brokers(name) and _fits_value(value)
+    return bool(_PLAIN_NAME.fullmatch(name)) and not _is_brokers(name) and _fits_property(value)
 
 
 def encode(record: Record) -> tuple[dict[str, str], bytes]:
-    has_key, has_type = _fits_value(record.key), _fits_value(record.content_type)
+    has_key, has_type = _fits_value(record.key), _fits_property(record.content_type)
     # Only the broker can set a JMS message ID, so ours is a property.
     headers, body = wire.pack(record, _fits, has_id=False, has_key=has_key, has_content_type=has_type)
     headers["persistent"] = "true"
@@ -56,7 +65,17 @@ def decode(headers: dict[str, str], body: bytes) -> Record:
     record = Record(headers.get("message-id", ""), body, headers.get("type", ""), {}, content_type)
     wire.unpack(record, {name: value for name, value in headers.items() if not _is_brokers(name)})
     record.published_at = record.published_at or sent_at(headers)
+    if lacks_content(headers, body):
+        record.unreadable = _NO_CONTENT
     return record
+
+
+def lacks_content(headers: dict[str, str], body: bytes) -> bool:
+    """Then the broker's original may be the only one with the content, and must outlive our copy.
+
+    Asking the broker to transform such messages would make it deserialize an ObjectMessage.
+    """
+    return not body and "content-length" not in headers
 
 
 def sent_at(headers: dict[str, str]) -> int:
@@ -67,7 +86,7 @@ def sent_at(headers: dict[str, str]) -> int:
 
 
 def _from_java_text(body: bytes) -> bytes:
-    """A JMS TextMessage comes in Java's modified UTF-8: NUL in two bytes, an emoji in six."""
+    """Older versions send a TextMessage in Java's modified UTF-8: NUL in two bytes, an emoji in six."""
     try:
         halves = body.replace(b"\xc0\x80", b"\0").decode(errors="surrogatepass")
         return halves.encode("utf-16", "surrogatepass").decode("utf-16").encode()

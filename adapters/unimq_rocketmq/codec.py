@@ -27,7 +27,10 @@ _BROKERS = frozenset(
 _BROKERS_PREFIXES = ("TIMER_", "__RMQ.", "_SYS_")
 #: RocketMQ loses an empty body, so one byte stands in for it.
 _EMPTY = "unimq_empty"
+#: Marks a foreign body that we compressed, because its headers had to join it and took it past the limit.
+_SHRUNK = "unimq_zlib"
 _LARGEST_BODY = 4 * 1024 * 1024
+_ROOM_FOR_HEADERS = 256 * 1024
 _YEAR_9999 = 253_370_764_800_000
 
 _HEAD = struct.Struct(">iI4xi4xq8xiq")
@@ -54,13 +57,18 @@ def _fits_text(text: str) -> bool:
     return bool(text) and "\x01" not in text and "\x02" not in text
 
 
+def _fits_own_place(text: str) -> bool:
+    """A foreign ID or tag can fill the properties by itself, so a long one must count among the fields."""
+    return len(text) < 256 and _fits_text(text)
+
+
 def _fits(name: str, value: str) -> bool:
     return _fits_text(name) and _fits_text(value) and not _is_brokers(name)
 
 
 def encode(record: Record, delay_ms: int = 0) -> tuple[str, bytes]:
     """The properties and the body."""
-    has_id, has_key = _fits_text(record.id), _fits_text(record.key)
+    has_id, has_key = _fits_own_place(record.id), _fits_own_place(record.key)
     fields, body = wire.pack(record, _fits, has_id=has_id, has_key=has_key, has_content_type=False)
     if has_id:
         fields["UNIQ_KEY"] = record.id
@@ -70,6 +78,8 @@ def encode(record: Record, delay_ms: int = 0) -> tuple[str, bytes]:
         fields["TIMER_DELAY_MS"] = str(delay_ms)
     if not body:
         fields[_EMPTY], body = "true", b"\0"
+    elif len(record.body) <= _LARGEST_BODY < len(body):
+        fields[_SHRUNK], body = "true", zlib.compress(body)
     return "".join([f"{name}\x01{value}\x02" for name, value in fields.items()]), body
 
 
@@ -110,11 +120,14 @@ def _decode_one(data: bytes, start: int) -> tuple[Stored, int]:
         properties.get("UNIQ_KEY", ""), data[body_start : body_start + body_size], properties.get("TAGS", "")
     )
     record.published_at = born_at if 0 < born_at < _YEAR_9999 else 0
-    if flags & _COMPRESSED:
-        try:
+    try:
+        if flags & _COMPRESSED:
             record.body = _decompress(record.body, flags >> 8 & 7)
-        except (ValueError, RuntimeError, zlib.error, zstandard.ZstdError) as error:
-            record.unreadable = f"its body cannot be decompressed: {error}"
+        elif _SHRUNK in properties:
+            record.body = _decompress(record.body, 0, _LARGEST_BODY + _ROOM_FOR_HEADERS)
+            del properties[_SHRUNK]
+    except (ValueError, RuntimeError, zlib.error, zstandard.ZstdError) as error:
+        record.unreadable = f"its body cannot be decompressed: {error}"
     if properties.pop(_EMPTY, None) and record.body == b"\0":
         record.body = b""
     wire.unpack(record, {name: value for name, value in properties.items() if not _is_brokers(name)})
@@ -122,8 +135,8 @@ def _decode_one(data: bytes, start: int) -> tuple[Stored, int]:
     return Stored(record, topic, queue, offset, returns > 0, properties.get("POP_CK")), start + size
 
 
-def _decompress(data: bytes, method: int) -> bytes:
-    most = _LARGEST_BODY + 1
+def _decompress(data: bytes, method: int, largest: int = _LARGEST_BODY) -> bytes:
+    most = largest + 1
     if method == 2:
         # The first pass bounds the size, and the second can tell whether the data is complete.
         zstd = zstandard.ZstdDecompressor()
