@@ -13,6 +13,10 @@ from unimq.url import Endpoint
 Wanted = Callable[[Record], bool]
 Bound = Literal["exactly", "at least", "at most"]
 
+#: The prefetch for every reader of an ordered address, on a broker that puts returned messages behind
+#: those returned earlier. Order survives there only if each reader takes all that the last one returned.
+ORDERED_WINDOW = 256
+
 
 class Missing(ConfigError):
     """The address does not exist on the broker. The core declares it, if it may, and tries again."""

@@ -66,26 +66,26 @@ class ActiveMQConnection(Connection):
         # A transaction writes the journal once for all.
         transaction = {"transaction": "batch"} if len(records) > 1 else {}
         if transaction:
-            session.write("BEGIN", dict(transaction))
-        for record in records:
+            session.write("BEGIN", dict(transaction), receipt=False)
+        for number, record in enumerate(records, 1):
             headers, body = codec.encode(record)
             headers["destination"] = destination
             # A topic's delayed message goes out at once, and waits in each group's own wait queues.
             if record.due and address.kind != "topic" and (remaining := record.due - (now := now_ms())) > 0:
                 headers["destination"] = names.wait_queue(address, names.wait_for(remaining))
                 headers["timestamp"] = str(now)
-            session.write("SEND", headers | transaction, body)
+            # Each receipt costs a write to disk. If a SEND without one fails, the broker fails the COMMIT.
+            session.write("SEND", headers | transaction, body, receipt=number == len(records))
         try:
-            # COMMIT succeeds even after a refused SEND, so the receipts come first.
+            # COMMIT succeeds after a refused SEND that did ask for a receipt, so that receipt comes first.
             session.confirm()
             if transaction:
                 session.write("COMMIT", dict(transaction))
-                transaction = {}
                 session.confirm()
-        except Refused:
+        except Refused as error:
             if transaction:
-                session.write("ABORT", transaction)
-                session.confirm()
+                # Errors for the other SENDs are still on their way, and would be taken for later ones'.
+                session.abandon(error)
             raise
         except Unavailable as error:
             if self.deadline.left:

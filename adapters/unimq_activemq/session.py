@@ -23,6 +23,8 @@ OnMessage = Callable[[dict[str, str], bytes], None]
 _FRAME_START = re.compile(rb"[\r\n]*")
 _COMMANDS = (b"MESSAGE\n", b"RECEIPT\n", b"ERROR\n", b"CONNECTED\n")
 _CONTENT_LENGTH = re.compile(rb"\ncontent-length:(\d{1,12})\n")
+#: A JMS TextMessage comes with no length and may hold NUL, so only what follows a NUL shows the end.
+_TEXT_END = re.compile(rb"\0(?:[\r\n]+\Z|[\r\n]*(?:%b))" % b"|".join(_COMMANDS))
 #: ActiveMQ's own default bound on a frame.
 _LARGEST_FRAME = 101 * 1024 * 1024
 _REFUSALS = re.compile("SecurityException|ResourceAllocationException|not authorized|or password is invalid")
@@ -48,6 +50,8 @@ def split_frames(buffer: bytearray) -> list[bytes]:
             end = head_end + 2 + int(length[1])
             if end < len(buffer) and buffer[end]:
                 raise NotStomp
+        elif buffer.startswith(b"MESSAGE", start):
+            end = found.start() if (found := _TEXT_END.search(buffer, head_end)) else -1
         else:
             end = buffer.find(b"\0", head_end)
         if not 0 <= end < len(buffer):
@@ -159,10 +163,15 @@ class Session:
         text = f"ActiveMQ said: {first_line or frame.headers.get('message')}"
         error = Refused(text) if _REFUSALS.search(text) else Unavailable(text)
         if frame.headers.get("receipt-id") not in self._awaited:
-            self._stream.close(error)
+            self.abandon(error)
             raise error
         self._awaited.remove(frame.headers["receipt-id"])
         self._error = self._error or error
+
+    def abandon(self, cause: Error) -> None:
+        """Hang up, which rolls back any transaction. The next call raises `Unavailable`."""
+        self._stream.close(Unavailable(str(cause)))
+        self._stream.incoming.clear()
 
     def _raise_error(self) -> None:
         if error := self._error:

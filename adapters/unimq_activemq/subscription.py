@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from unimq.address import Address
-from unimq.port import Delivery
+from unimq.port import ORDERED_WINDOW, Delivery
 from unimq.record import now_ms
 from unimq_activemq import codec, names
 from unimq_activemq.session import Session
@@ -43,9 +43,12 @@ class Subscription:
         self._window = self._unacked = self._since_prompt = 0
         self._warned = False
         self._arrived: list[Delivery] = []
+        self._incomplete: set[str] = set()
         self._waiting: list[tuple[int, int, Delivery]] = []
         self._tie_breaker = itertools.count()
-        self._widen(_BROADCAST_PREFETCH if address.kind == "broadcast" else prefetch)
+        if address.kind == "broadcast":
+            prefetch = _BROADCAST_PREFETCH
+        self._widen(ORDERED_WINDOW if self._exclusive else prefetch)
         if address.kind != "broadcast" and not address.dead:
             for wait in names.WAITS:
                 options = {"ack": "client-individual", "activemq.prefetchSize": _WAIT_PREFETCH}
@@ -66,6 +69,8 @@ class Subscription:
         if SEED in headers:
             self.ack([headers["ack"]])
         else:
+            if codec.lacks_content(headers, body) and self._address.kind != "broadcast":
+                self._incomplete.add(headers["ack"])
             self._arrived.append(
                 Delivery(codec.decode(headers, body), headers["ack"], "redelivered" in headers)
             )
@@ -105,7 +110,10 @@ class Subscription:
 
     def ack(self, receipts: Sequence[str]) -> None:
         for receipt in receipts:
-            self._session.write("ACK", {"id": receipt}, receipt=False)
+            # NACK moves the original to ActiveMQ.DLQ, with the content that STOMP left out.
+            command = "NACK" if receipt in self._incomplete else "ACK"
+            self._incomplete.discard(receipt)
+            self._session.write(command, {"id": receipt}, receipt=False)
         self._unacked -= len(receipts)
         # An acknowledgement prompts the broker too.
         self._since_prompt = max(0, self._since_prompt - _PAGE * len(receipts))

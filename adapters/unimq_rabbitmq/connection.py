@@ -9,7 +9,7 @@ from pika.spec import BasicProperties
 
 from unimq.address import Address
 from unimq.errors import Refused
-from unimq.port import Connection, Deadline, Delivery, Depth, Missing, Wanted
+from unimq.port import ORDERED_WINDOW, Connection, Deadline, Delivery, Depth, Missing, Wanted
 from unimq.record import Record, now_ms
 from unimq.url import Endpoint
 from unimq_rabbitmq import codec, names, topology
@@ -17,9 +17,7 @@ from unimq_rabbitmq.reader import Reader
 from unimq_rabbitmq.session import Session
 from unimq_rabbitmq.writer import Writer
 
-# A quorum queue puts returned messages behind those returned earlier. Order survives only if each
-# reader takes all that the last one returned, so readers that care about order use fixed windows.
-_ORDERED_WINDOW = 256
+#: Fixed for the same reason as ORDERED_WINDOW.
 _PEEK_WINDOWS = (100, 1000, 10_000, 65_535)
 _TALLY_LIFE_MS = 24 * 3600 * 1000
 
@@ -136,7 +134,7 @@ class RabbitMQConnection(Connection):
         else:
             queue = names.queue(address)
         reader = Reader(self._session, queue)
-        reader.widen(_ORDERED_WINDOW if address.ordered and not address.dead else prefetch)
+        reader.widen(ORDERED_WINDOW if address.ordered and not address.dead else prefetch)
         self._subscription = address, reader
 
     def fetch(self, prefetch: int, timeout: float) -> list[Delivery]:

@@ -87,7 +87,8 @@ class Cluster:
         in_use = [address for address in self._channels if address != self._name_server_address]
         for address in in_use or self.masters().values():
             try:
-                if self.channel(address).call(Code.CHECK_CLIENT).status == Status.DENIED:
+                channel = self.channel(address)
+                if channel.wait(channel.ping()).status == Status.DENIED:
                     raise Refused(f"RocketMQ at {address} refused the user name or password")
             except Unavailable as error:
                 problems.append(error)

@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 from unimq.errors import Unavailable
 from unimq.port import Delivery
 from unimq_rocketmq.cluster import Cluster, Share
-from unimq_rocketmq.remoting import Channel, Code
+from unimq_rocketmq.remoting import Channel
 
 F = TypeVar("F")
 
@@ -63,7 +63,7 @@ class Poller(ABC, Generic[F]):
             self._ask(prefetch)
             for channel in self._channels:
                 if time.monotonic() - channel.stream.spoke_at > heartbeat / 2:
-                    channel.request(Code.CHECK_CLIENT)
+                    channel.ping()
             network.idle(min(timeout, heartbeat / 4))
             for channel in self._channels:
                 channel.read()

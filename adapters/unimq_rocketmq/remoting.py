@@ -34,7 +34,7 @@ class Code(IntEnum):
     STATISTICS = 28
     MAX_OFFSET = 30
     MIN_OFFSET = 31
-    CHECK_CLIENT = 46
+    UNREGISTER = 35
     ROUTE = 105
     CLUSTER = 106
     CREATE_GROUP = 200
@@ -151,6 +151,10 @@ class Channel:
         request = self._pending[number] = Request()
         self.stream.write(b"".join((_PREFIX.pack(4 + len(data) + len(body), len(data)), data, body)))
         return request
+
+    def ping(self) -> Request:
+        """Signing off a client that never signed on does nothing, and needs a login but no permission."""
+        return self.request(Code.UNREGISTER, {"clientID": "unimq"})
 
     def read(self) -> None:
         """Hand the replies that have arrived to their requests."""

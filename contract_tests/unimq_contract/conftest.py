@@ -4,17 +4,29 @@ from contextlib import ExitStack
 import pytest
 
 import unimq
-from unimq.adapter import adapters
+from unimq.adapter import adapters, load
 from unimq.testing import start
+from unimq_contract.support import with_option
 from unimq_contract.worker import Ledger, Worker
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "networked: needs a broker that is reached over a socket")
+    config.addinivalue_line("markers", "restarts: kills or restarts the broker")
 
 
 def pytest_generate_tests(metafunc):
     if "broker_name" in metafunc.fixturenames:
+        networked = metafunc.definition.get_closest_marker("networked")
+        names = [
+            name
+            for name, adapter in sorted(adapters().items())
+            if not (networked and load(adapter.server, adapter.requirement).in_process)
+        ]
         # Under pytest-xdist each broker's tests stay on one worker, so that its server starts once.
-        own = "-own" if "own_server" in metafunc.fixturenames else ""
-        names = [pytest.param(name, marks=pytest.mark.xdist_group(name + own)) for name in sorted(adapters())]
-        metafunc.parametrize("broker_name", names)
+        metafunc.parametrize(
+            "broker_name", [pytest.param(n, marks=pytest.mark.xdist_group(n)) for n in names]
+        )
 
 
 @pytest.fixture(scope="session")
@@ -25,8 +37,13 @@ def servers():
 
 
 @pytest.fixture
-def server(servers, broker_name):
-    return servers(broker_name)
+def server(request, servers, broker_name):
+    if request.node.get_closest_marker("restarts"):
+        # A server of its own comes back sooner, having no other test's queues to recover.
+        with start(broker_name) as own:
+            yield own
+    else:
+        yield servers(broker_name)
 
 
 @pytest.fixture
@@ -76,7 +93,3 @@ def spawn(server, ledger):
             return worker
 
         yield spawn
-
-
-def with_option(url, option):
-    return f"{url}{'&' if '?' in url else '?'}{option}"

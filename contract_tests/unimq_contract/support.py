@@ -3,7 +3,18 @@
 import unimq
 from unimq.testing.inbox import Inbox, eventually
 
-__all__ = ["AT_ONCE", "NEVER", "Inbox", "bury", "dead", "eventually", "fail", "listen", "until_marker"]
+__all__ = [
+    "AT_ONCE",
+    "NEVER",
+    "Inbox",
+    "bury",
+    "dead",
+    "eventually",
+    "fail",
+    "listen",
+    "until_marker",
+    "with_option",
+]
 
 #: The default six retries, with no waiting.
 AT_ONCE = unimq.Retry(delay=0)
@@ -35,7 +46,11 @@ def dead(source, count=1):
 
 def bury(source, target, items):
     """Make dead letters of these."""
-    ids = target.publish_many(items)
-    with source.consume(fail, retry=NEVER, prefetch=500):
-        eventually(lambda: source.dead_letters.depth() >= len(ids), timeout=120)
+    ids, inbox = target.publish_many(items), Inbox(fail)
+    with source.consume(inbox, retry=NEVER, prefetch=500):
+        eventually(lambda: len(inbox.failures) >= len(ids), timeout=120)
     return ids
+
+
+def with_option(url, option):
+    return f"{url}{'&' if '?' in url else '?'}{option}"

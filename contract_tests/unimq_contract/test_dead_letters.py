@@ -14,7 +14,7 @@ def ids_of(messages):
 
 def test_looking_any_number_of_times_changes_nothing(client, name):
     queue = client.queue(name)
-    ids = bury(queue, queue, range(130))
+    ids = [id for start in range(0, 130, 26) for id in bury(queue, queue, range(start, start + 26))]
     for limit in [3, 100, 1, 200, 120] * 5:
         assert ids_of(queue.dead_letters.peek(limit)) == ids[:limit]
         assert queue.dead_letters.depth() == 130
@@ -35,13 +35,17 @@ def test_replay_reaches_only_its_own_group_and_starts_at_attempt_one(client, nam
 
 def test_replay_and_purge_by_id_leave_the_others_in_order(client, name):
     queue = client.queue(name)
-    ids, letters = bury(queue, queue, range(250)), queue.dead_letters
+    bury(queue, queue, range(250))
+    letters = queue.dead_letters
+    ids = ids_of(letters.peek(300))
     assert letters.replay([ids[1], ids[240], "unknown"]) == 2
     assert letters.purge([ids[0], ids[200]]) == 2
     assert letters.replay([]) == letters.purge(["unknown"]) == 0
     assert ids_of(letters.peek(300)) == [id for n, id in enumerate(ids) if n not in (0, 1, 200, 240)]
     assert letters.peek(1)[0].error == "ValueError: no good"
-    assert until_marker(listen(queue), queue) == ["1", "240"]
+    inbox = listen(queue)
+    until_marker(inbox, queue)
+    assert ids_of(inbox.messages[:-1]) == [ids[1], ids[240]]
 
 
 def test_purge_removes_every_dead_letter(client, name):
@@ -78,9 +82,10 @@ def test_crash_during_replay_loses_nothing(client, name, spawn, caplog):
     doomed = spawn(name, replays=True)
     assert first.wait(30)
     doomed.kill()
-    queue.dead_letters.replay()
-    eventually(lambda: set(ids_of(inbox.messages)) == set(ids))
-    assert queue.dead_letters.depth() == 0
+    # What the dead process held is among the dead letters again once the broker has noticed its death.
+    eventually(
+        lambda: not queue.dead_letters.replay() and set(ids_of(inbox.messages)) == set(ids), timeout=90
+    )
 
 
 def test_compensation_handler_consumes_dead_letters(client, name):

@@ -82,11 +82,11 @@ def test_message_at_every_limit_arrives(client, name):
 
 def test_text_json_and_header_values_are_converted(client, name):
     queue, before = client.queue(name), datetime.now(UTC) - timedelta(milliseconds=1)
-    queue.publish("héllo", headers={"int": 31, "float": 96.5, "yes": True})
-    queue.publish({"user": 7, "tags": ["é", None]}, order_key="user-7")
-    queue.publish(bytearray(b"raw"))
+    queue.publish("héllo", id="1", headers={"int": 31, "float": 96.5, "yes": True})
+    queue.publish({"user": 7, "tags": ["é", None]}, id="2", order_key="user-7")
+    queue.publish(bytearray(b"raw"), id="3")
     after = datetime.now(UTC)
-    text, document, raw = listen(queue).wait(3)
+    text, document, raw = sorted(listen(queue).wait(3), key=lambda message: message.id)
     assert (text.text, text.content_type) == ("héllo", "text/plain; charset=utf-8")
     assert text.headers == {"int": "31", "float": "96.5", "yes": "true"}
     assert (document.json(), document.content_type) == ({"user": 7, "tags": ["é", None]}, "application/json")

@@ -8,6 +8,7 @@ A message's JSON body says what the handler does: `fail` that many attempts, `sl
 
 import contextlib
 import json
+import logging
 import os
 import signal
 import subprocess
@@ -65,13 +66,13 @@ class Ledger:
             ) from None
 
 
-def open_source(mq, source, ordered=False):
+def open_source(mq, source, ordered, keys):
     topic, _, group = source.partition("/")
-    return mq.topic(topic).group(group, ordered=ordered) if group else mq.queue(source, ordered=ordered)
+    return mq.topic(topic).group(group, keys, ordered=ordered) if group else mq.queue(source, ordered=ordered)
 
 
 class _Application:
-    def __init__(self, ledger, name, url, dedup, source, ordered=False, **options):
+    def __init__(self, ledger, name, url, dedup, source, ordered=False, keys=None, **options):
         self.dead = threading.Event()
         self.discarded = threading.Event()
         self.die = lambda: os.kill(os.getpid(), signal.SIGKILL)
@@ -79,7 +80,7 @@ class _Application:
         self._name, self._path, self._hangs = name, source, options.pop("hangs", False)
         self._options = options
         self.mq = unimq.connect(url, dedup=dedup)
-        self._source = open_source(self.mq, source, ordered)
+        self._source = open_source(self.mq, source, ordered, keys)
 
     def start(self):
         """Consume. Or else take `pulls` messages and settle none, or replay the dead letters."""
@@ -173,6 +174,7 @@ class Worker:
 
 
 def _main():
+    logging.getLogger("unimq").addFilter(lambda record: "told to fail" not in str(record.exc_info))
     application = _Application(**json.loads(input()))
 
     def announce_and_follow_the_test():

@@ -2,7 +2,10 @@
 
 import math
 import ssl
+from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import redis
@@ -37,29 +40,28 @@ class RedisStore:
     def __init__(self, endpoint: Endpoint, timeout: float) -> None:
         if endpoint.path and not endpoint.path.isdecimal():
             raise ConfigError("the path of a Redis URL must be a database number")
-        tls: dict[str, Any] = {}
+        settings: dict[str, Any] = {
+            "host": endpoint.host,
+            "port": endpoint.port,
+            "db": int(endpoint.path or 0),
+            "username": endpoint.username or None,
+            "password": endpoint.password,
+            "socket_timeout": timeout,
+            "socket_connect_timeout": timeout,
+            "retry": Retry(NoBackoff(), 0),
+            "protocol": 2,
+        }
         if endpoint.tls:
-            tls = {
-                "ssl": True,
+            settings |= {
                 "ssl_check_hostname": True,
                 "ssl_ca_certs": endpoint.tls_files.get("cafile"),
                 "ssl_certfile": endpoint.tls_files.get("certfile"),
                 "ssl_keyfile": endpoint.tls_files.get("keyfile"),
             }
         self._name = f"Redis at {endpoint}"
-        self._redis: Any = redis.Redis(
-            endpoint.host,
-            endpoint.port,
-            int(endpoint.path or 0),
-            username=endpoint.username or None,
-            password=endpoint.password,
-            socket_timeout=timeout,
-            socket_connect_timeout=timeout,
-            retry=Retry(NoBackoff(), 0),
-            # Every handler thread may need one at once.
-            max_connections=2**31,
-            **tls,
-        )
+        self._connect = partial(redis.SSLConnection if endpoint.tls else redis.Connection, **settings)
+        # redis-py's client and pool cost twice what the call itself does, and every message makes one.
+        self._idle: deque[Any] = deque()
 
     def claim(self, claims: Sequence[tuple[bytes, str]], lease: float) -> list[Verdict]:
         keys, owners = [key for key, _ in claims], [owner for _, owner in claims]
@@ -77,11 +79,29 @@ class RedisStore:
         self._call("PING")
 
     def close(self) -> None:
-        self._redis.close()
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().disconnect()
+
+    def _exchange(self, command: tuple[object, ...]) -> Any:
+        with suppress(IndexError, redis.ConnectionError):
+            # Redis may have closed it since. Every command here is safe to repeat.
+            return self._exchange_on(self._idle.pop(), command)
+        return self._exchange_on(self._connect(), command)
+
+    def _exchange_on(self, connection: Any, command: tuple[object, ...]) -> Any:
+        try:
+            connection.send_command(*command)
+            answer = connection.read_response()
+        except BaseException:
+            connection.disconnect()
+            raise
+        self._idle.append(connection)
+        return answer
 
     def _call(self, *command: object) -> Any:
         try:
-            return self._redis.execute_command(*command)
+            return self._exchange(command)
         except (redis.AuthenticationError, redis.exceptions.NoPermissionError) as error:
             raise Refused(f"{self._name} refused the user name or password: {error}") from None
         except redis.ResponseError as error:

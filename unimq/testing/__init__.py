@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from unimq.adapter import adapters, load
 from unimq.errors import ConfigError
 from unimq.testing import maven
+from unimq.testing.inbox import Inbox, eventually
 from unimq.testing.local import LocalServer
 from unimq.testing.server import Options, Server, Setting, Tls
 
-__all__ = ["LocalServer", "Options", "Server", "Tls", "maven", "start"]
+__all__ = ["Inbox", "LocalServer", "Options", "Server", "Tls", "maven", "eventually", "start"]
 
 
 def start(

@@ -1,0 +1,155 @@
+"""Faults that take a broker's own tools to cause: blocked publishers, and objects removed by an operator."""
+
+import subprocess
+import time
+
+import pika
+import pytest
+
+import unimq
+from unimq.broker import Broker
+from unimq.port import Deadline
+from unimq.testing import Inbox, eventually, maven, start
+
+pytestmark = [pytest.mark.xdist_group("security"), pytest.mark.filterwarnings("ignore::DeprecationWarning")]
+
+
+@pytest.fixture(scope="module")
+def rabbitmq():
+    with start("rabbitmq") as server:
+        yield server
+
+
+def check_blocked_publishing(url, block, unblock, error, cause):
+    """A timely error, consumers go on draining, and publishing recovers."""
+    with unimq.connect(url, dedup="", timeout=3) as mq:
+        queue = mq.queue("blocked")
+        ids = queue.publish_many(range(200))
+        block(queue)
+        with pytest.raises(error, match=cause):
+            # A broker may take one more before it blocks.
+            for _ in range(3):
+                began = time.monotonic()
+                queue.publish("during")
+        assert time.monotonic() - began < 3 + 3
+        queue.consume(inbox := Inbox())
+        eventually(lambda: set(ids) <= {message.id for message in inbox.messages})
+        unblock()
+
+        def recovered():
+            try:
+                return queue.publish("after")
+            except error:
+                return False
+
+        eventually(recovered, timeout=90)
+        inbox.wait_for("after")
+
+
+def test_rabbitmq_memory_alarm(rabbitmq):
+    check_blocked_publishing(
+        rabbitmq.url,
+        lambda _: rabbitmq.ctl("set_vm_memory_high_watermark", "0.0000001"),
+        lambda: rabbitmq.ctl("set_vm_memory_high_watermark", "0.4"),
+        unimq.Unavailable,
+        "blocks publishers: low on memory",
+    )
+
+
+def test_activemq_full_store():
+    def fill(queue):
+        with pytest.raises(unimq.Unavailable):
+            for _ in range(100):
+                queue.publish(bytes(500_000))
+
+    settings = {
+        "systemUsage.storeUsage.limit": 8_000_000,
+        "persistenceAdapter.journalMaxFileLength": 1_000_000,
+        "persistenceAdapter.cleanupInterval": 1000,
+    }
+    with start("activemq", settings=settings) as server:
+        check_blocked_publishing(server.url, fill, lambda: None, unimq.Unavailable, "store or memory is full")
+
+
+def test_activemq_that_refuses_part_of_a_batch_confirms_none_of_it():
+    settings = {"systemUsage.sendFailIfNoSpace": True, "systemUsage.storeUsage.limit": 4_000_000}
+    with start(
+        "activemq", settings=settings | {"persistenceAdapter.journalMaxFileLength": 1_000_000}
+    ) as server:
+        with unimq.connect(server.url, dedup="") as mq:
+            queue = mq.queue("tight")
+            futures = [queue.submit(bytes(20_000)) for _ in range(600)]
+            outcomes = [type(future.exception(60)) for future in futures]
+            assert set(outcomes) == {type(None), unimq.Refused}
+            assert queue.depth() == outcomes.count(type(None))
+
+
+def test_rocketmq_closed_for_writing():
+    """A full disk does the same, but its threshold cannot be set low enough for a test."""
+
+    def set_permission(permission):
+        connection = Broker(server.url).open(Deadline(30))
+        [master] = connection._cluster.masters().values()
+        update_settings = 25
+        connection._cluster.channel(master).call(
+            update_settings, body=b"brokerPermission=%d" % permission
+        ).ok()
+        connection.close()
+
+    with start("rocketmq") as server:
+        check_blocked_publishing(
+            server.url,
+            lambda _: set_permission(4),
+            lambda: set_permission(6),
+            unimq.Refused,
+            "forbidden|not writable",
+        )
+
+
+def test_rabbitmq_queue_at_its_length_limit_refuses(rabbitmq):
+    with pika.BlockingConnection(pika.URLParameters(rabbitmq.url)) as admin:
+        arguments = {"x-max-length": 2, "x-overflow": "reject-publish"}
+        admin.channel().queue_declare("short", durable=True, arguments=arguments)
+    with unimq.connect(rabbitmq.url, dedup="") as mq:
+        futures = [mq.queue("short").submit(n) for n in range(4)]
+        assert [type(future.exception(30)) for future in futures] == [type(None)] * 2 + [unimq.Refused] * 2
+
+
+def check_group_comes_back(url, remove):
+    with unimq.connect(f"{url}?heartbeat=1", dedup="") as mq:
+        topic = mq.topic("removed")
+        topic.group("g").consume(inbox := Inbox())
+        remove()
+        eventually(lambda: topic.publish("after") and inbox.messages)
+
+
+def test_group_comes_back_when_its_rabbitmq_exchange_is_deleted(rabbitmq):
+    with pika.BlockingConnection(pika.URLParameters(rabbitmq.url)) as admin:
+        check_group_comes_back(rabbitmq.url, lambda: admin.channel().exchange_delete("removed"))
+
+
+def test_group_comes_back_when_its_activemq_queue_is_deleted(tmp_path):
+    from unimq_activemq.server import JARS
+
+    source = tmp_path / "Remove.java"
+    source.write_text("""
+        import org.apache.activemq.*;
+        import org.apache.activemq.command.*;
+        class Remove {
+            public static void main(String[] args) throws Exception {
+                try (var connection = (ActiveMQConnection) new ActiveMQConnectionFactory(args[0]).createConnection()) {
+                    connection.start();
+                    var removal = new DestinationInfo();
+                    removal.setConnectionId(connection.getConnectionInfo().getConnectionId());
+                    removal.setOperationType(DestinationInfo.REMOVE_OPERATION_TYPE);
+                    removal.setDestination(new ActiveMQQueue("Consumer.g.VirtualTopic.removed"));
+                    removal.setTimeout(1000);  // as the console does, to remove it despite its consumers
+                    connection.syncSendPacket(removal);
+                }
+            }
+        }
+    """)
+    with start("activemq") as server:
+        local = ["-Dactivemq.idgenerator.hostname=localhost", "-Dactivemq.idgenerator.localport=1"]
+        command = ["java", *local, "-cp", maven.classpath(*JARS), source, server.openwire_url]
+        check_group_comes_back(server.url, lambda: subprocess.run(command, check=True))
