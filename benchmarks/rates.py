@@ -31,7 +31,9 @@ def drain(queue, count):
 def one_round(plain, deduped):
     return {
         "publish one at a time": measure(SINGLES, lambda: [plain.publish(BODY) for _ in range(SINGLES)]),
-        "publish in bulk": measure(2 * BULK, lambda: [queue.publish_many([BODY] * BULK) for queue in (plain, deduped)]),
+        "publish in bulk": measure(
+            2 * BULK, lambda: [queue.publish_many([BODY] * BULK) for queue in (plain, deduped)]
+        ),
         "consume": measure(BULK + SINGLES, lambda: drain(plain, BULK + SINGLES)),
         "consume with dedup": measure(BULK, lambda: drain(deduped, BULK)),
     }
@@ -47,9 +49,13 @@ def main(brokers):
             unimq.connect(server.url, dedup=redis.url) as deduped,
         ):
             # The first round warms the server up.
-            rounds = [one_round(plain.queue("plain"), deduped.queue("deduped")) for _ in range(1 + ROUNDS)][1:]
+            rounds = [one_round(plain.queue("plain"), deduped.queue("deduped")) for _ in range(1 + ROUNDS)][
+                1:
+            ]
         for work in rounds[0]:
-            rate, cpu = (statistics.median(figures) for figures in zip(*(r[work] for r in rounds), strict=True))
+            rate, cpu = (
+                statistics.median(figures) for figures in zip(*(r[work] for r in rounds), strict=True)
+            )
             print(f"| {broker} | {work} | {rate:,.0f} | {cpu:.0f} |", flush=True)
 
 

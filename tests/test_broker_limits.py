@@ -75,13 +75,12 @@ def test_activemq_that_refuses_part_of_a_batch_confirms_none_of_it():
     settings = {"systemUsage.sendFailIfNoSpace": True, "systemUsage.storeUsage.limit": 4_000_000}
     with start(
         "activemq", settings=settings | {"persistenceAdapter.journalMaxFileLength": 1_000_000}
-    ) as server:
-        with unimq.connect(server.url, dedup="") as mq:
-            queue = mq.queue("tight")
-            futures = [queue.submit(bytes(20_000)) for _ in range(600)]
-            outcomes = [type(future.exception(60)) for future in futures]
-            assert set(outcomes) == {type(None), unimq.Refused}
-            assert queue.depth() == outcomes.count(type(None))
+    ) as server, unimq.connect(server.url, dedup="") as mq:
+        queue = mq.queue("tight")
+        futures = [queue.submit(bytes(20_000)) for _ in range(600)]
+        outcomes = [type(future.exception(60)) for future in futures]
+        assert set(outcomes) == {type(None), unimq.Refused}
+        assert queue.depth() == outcomes.count(type(None))
 
 
 def test_rocketmq_closed_for_writing():

@@ -44,8 +44,10 @@ def check_name(name: object, kind: str) -> str:
     return name
 
 
-def parse_path(path: object) -> Address:
+def parse_path(path: object, prefix: str) -> Address:
     if isinstance(path, str) and "/" in path:
         topic, _, group = path.partition("/")
-        return Address("group", check_name(topic, "topic"), check_name(group, "group"), borrowed=True)
-    return Address("queue", check_name(path, "queue"), borrowed=True)
+        return Address(
+            "group", prefix + check_name(topic, "topic"), check_name(group, "group"), borrowed=True
+        )
+    return Address("queue", prefix + check_name(path, "queue"), borrowed=True)

@@ -21,6 +21,9 @@ log = logging.getLogger("unimq")
 GRACE = 1.0
 _MOST_TO_CONNECT = 5.0
 
+#: Told of every address that this process declares, so that a test can remove what it made.
+declaration_listeners: list[Callable[[Address], None]] = []
+
 
 def pauses() -> Iterator[float]:
     """Between attempts to reach a server: short enough to be back soon after it is."""
@@ -42,10 +45,12 @@ class Broker:
             tls=parts.scheme in adapter.tls_schemes,
             takes_path=adapter.takes_path,
             defaults={"heartbeat": 10},
+            takes_prefix=True,
         )
         self._connection_class: type[Connection] = load(adapter.connection, adapter.requirement)
         self._name = ",".join(map(str, self._endpoints))
         self.heartbeat = self._endpoints[0].heartbeat
+        self.prefix = self._endpoints[0].prefix
         self.declared: set[Address] = set()
 
     def __str__(self) -> str:
@@ -77,6 +82,9 @@ class Broker:
         if not address.borrowed and address.kind != "broadcast":
             connection.declare(address.source)
             self.declared.add(address.source)
+        if not address.borrowed:
+            for listener in declaration_listeners:
+                listener(address.source)
 
     def forget(self, address: Address) -> None:
         self.declared.difference_update([known for known in self.declared.copy() if known[:3] == address[:3]])

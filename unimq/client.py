@@ -53,6 +53,7 @@ class Client:
         self._new_engine = new_engine
         first = new_engine(self._filters)
         self._name = str(first.broker)
+        self._prefix = first.broker.prefix
         # A forked child gets an engine of its own, and leaves its parent's sockets and locks alone.
         self._engines = {os.getpid(): first}
         self._starting: dict[int, threading.Lock] = {}
@@ -73,16 +74,16 @@ class Client:
 
     def queue(self, name: str, ordered: bool = False) -> Queue:
         """Declare a queue."""
-        address = Address("queue", check_name(name, "queue"), ordered=bool(ordered))
+        address = Address("queue", self._prefix + check_name(name, "queue"), ordered=bool(ordered))
         self._engine.declare(address)
         return Queue(self, address)
 
     def topic(self, name: str) -> Topic:
-        return Topic(self, Address("topic", check_name(name, "topic")))
+        return Topic(self, Address("topic", self._prefix + check_name(name, "topic")))
 
     def dead_letters(self, address: str) -> DeadLetters:
         """The dead letters of the queue "jobs" or the group "signups/sms", without declaring it."""
-        return DeadLetters(self, parse_path(address).dead_letters)
+        return DeadLetters(self, parse_path(address, self._prefix).dead_letters)
 
     def ping(self) -> None:
         """Raise unless the broker and the dedup store both answer."""

@@ -103,7 +103,7 @@ class Connection(ABC):
 
     @abstractmethod
     def delete(self, address: Address) -> None:
-        """Remove a queue or group with its dead letters."""
+        """Remove a topic, or a queue or group with its dead letters."""
 
     @abstractmethod
     def send(self, address: Address, records: Sequence[Record]) -> Mapping[int, Refused]:

@@ -12,6 +12,7 @@ from urllib.parse import SplitResult, parse_qsl, unquote, unquote_to_bytes
 
 from unimq.errors import ConfigError
 
+_PREFIX = re.compile(r"[A-Za-z0-9_.-]{0,16}")
 _TLS_OPTIONS = ("cafile", "certfile", "keyfile")
 _SHAPE = "scheme://user:password@host:port, with any of / ? # @ [ ] in the password percent-encoded"
 # Not urlsplit: it drops tabs and newlines from a password, and some versions refuse a list of IPv6 hosts.
@@ -31,6 +32,8 @@ class Endpoint:
     username: str | None
     password: str | None = field(repr=False)
     path: str
+    #: The core has already put it before every queue's and topic's name.
+    prefix: str
     tls: ssl.SSLContext | None
     #: The URL's own options, each in seconds.
     options: Mapping[str, float]
@@ -76,10 +79,19 @@ def _is_utf8(url: str) -> bool:
 
 
 def endpoints(
-    parts: SplitResult, *, port: int, tls: bool, takes_path: bool, defaults: Mapping[str, float]
+    parts: SplitResult,
+    *,
+    port: int,
+    tls: bool,
+    takes_path: bool,
+    defaults: Mapping[str, float],
+    takes_prefix: bool = False,
 ) -> list[Endpoint]:
     hosts = [_host(text, port) for text in parts.netloc.rpartition("@")[2].split(",")]
-    given = _options(parts.query, [*defaults, *(_TLS_OPTIONS if tls else ())])
+    known = [*defaults, *(["prefix"] if takes_prefix else ()), *(_TLS_OPTIONS if tls else ())]
+    given = _options(parts.query, known)
+    if not _PREFIX.fullmatch(given.get("prefix", "")):
+        raise ConfigError("the URL option prefix must be at most 16 of the characters A-Z a-z 0-9 _ - .")
     if parts.path.strip("/") and not takes_path:
         raise ConfigError(f"a {parts.scheme}:// URL takes no path")
     options = {name: _seconds(name, given.get(name, default)) for name, default in defaults.items()}
@@ -94,6 +106,7 @@ def endpoints(
             username=None if parts.username is None else unquote(parts.username),
             password=None if parts.password is None else unquote(parts.password),
             path=unquote(parts.path[1:]),
+            prefix=given.get("prefix", ""),
             tls=context,
             options=options,
             tls_files=files,

@@ -63,6 +63,8 @@ class MemoryConnection(Connection):
 
     def delete(self, address: Address) -> None:
         with self._live() as broker:
+            if address.kind == "topic":
+                return
             for dead in (False, True):
                 if queue := broker.queues.pop((address.path, dead), None):
                     queue.deleted = True

@@ -93,6 +93,9 @@ def _create_missing(session: Session, queues: dict[str, dict[str, Any]]) -> None
 
 
 def delete(session: Session, address: Address) -> None:
+    if address.kind == "topic":
+        session.call("exchange_delete", names.exchange(address))
+        return
     waits = [names.wait_queue(address, wait) for wait in names.WAITS]
     for name in (*waits, names.queue(address), names.queue(address.dead_letters)):
         session.call("queue_delete", name)

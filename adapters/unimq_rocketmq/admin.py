@@ -155,13 +155,16 @@ def unread(cluster: Cluster, share: Share, group: str, topic: str) -> list[range
 
 def delete(cluster: Cluster, address: Address) -> None:
     group = names.consumer_group(address)
-    topics = [names.target(address), names.target(address.dead_letters)]
-    topics += [names.lapsed_topic(group, topic) for topic in names.sources(address)]
+    topics = [names.target(address)]
+    if address.kind != "topic":
+        topics.append(names.target(address.dead_letters))
+        topics += [names.lapsed_topic(group, topic) for topic in names.sources(address)]
     for master in cluster.masters().values():
         channel = cluster.channel(master)
         for topic in topics:
             channel.call(Code.DELETE_TOPIC, {"topic": topic}).ok()
-        channel.call(Code.DELETE_GROUP, {"groupName": group, "cleanOffset": "true"}).ok()
+        if address.kind != "topic":
+            channel.call(Code.DELETE_GROUP, {"groupName": group, "cleanOffset": "true"}).ok()
     for topic in topics:
         cluster.ask_name_server(Code.DELETE_ROUTE, topic=topic).ok()
         cluster.forget(topic)

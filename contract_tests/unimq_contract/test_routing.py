@@ -5,7 +5,7 @@ import threading
 import pytest
 
 import unimq
-from unimq_contract.support import Inbox, eventually, listen, until_marker
+from unimq_contract.support import Inbox, eventually, listen, until_marker, with_option
 
 TEN = [str(n) for n in range(10)]
 
@@ -168,6 +168,16 @@ def test_distinct_names_never_share_messages(client, name):
         target.publish(str(number))
     for number, ((target, _), inbox) in enumerate(zip(pairs, inboxes, strict=True)):
         assert until_marker(inbox, target) == [str(number)]
+
+
+def test_url_prefixes_keep_equal_names_apart(connect, server, name):
+    clients = [connect(with_option(server.url, f"prefix={name}{n}.")) for n in (1000, 1001)]
+    pairs = [(queue := client.queue("q" * 100), queue) for client in clients]
+    pairs += [(topic := client.topic("t" * 100), topic.group("g" * 100)) for client in clients]
+    for number, (target, _) in enumerate(pairs):
+        target.publish(number, delay=0.1)
+    assert [listen(source).wait(1)[0].json() for _, source in pairs] == [0, 1, 2, 3]
+    assert clients[0].dead_letters("q" * 100).depth() == 0
 
 
 def test_groups_with_similar_names_are_separate(client, name):

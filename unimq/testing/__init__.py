@@ -10,7 +10,7 @@ from unimq.testing.inbox import Inbox, eventually
 from unimq.testing.local import LocalServer
 from unimq.testing.server import Options, Server, Setting, Tls
 
-__all__ = ["Inbox", "LocalServer", "Options", "Server", "Tls", "maven", "eventually", "start"]
+__all__ = ["Inbox", "LocalServer", "Options", "Server", "Tls", "eventually", "maven", "start"]
 
 
 def start(
