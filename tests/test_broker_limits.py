@@ -73,9 +73,12 @@ def test_activemq_full_store():
 
 def test_activemq_that_refuses_part_of_a_batch_confirms_none_of_it():
     settings = {"systemUsage.sendFailIfNoSpace": True, "systemUsage.storeUsage.limit": 4_000_000}
-    with start(
-        "activemq", settings=settings | {"persistenceAdapter.journalMaxFileLength": 1_000_000}
-    ) as server, unimq.connect(server.url, dedup="") as mq:
+    with (
+        start(
+            "activemq", settings=settings | {"persistenceAdapter.journalMaxFileLength": 1_000_000}
+        ) as server,
+        unimq.connect(server.url, dedup="") as mq,
+    ):
         queue = mq.queue("tight")
         futures = [queue.submit(bytes(20_000)) for _ in range(600)]
         outcomes = [type(future.exception(60)) for future in futures]
@@ -136,7 +139,8 @@ def test_group_comes_back_when_its_activemq_queue_is_deleted(tmp_path):
         import org.apache.activemq.command.*;
         class Remove {
             public static void main(String[] args) throws Exception {
-                try (var connection = (ActiveMQConnection) new ActiveMQConnectionFactory(args[0]).createConnection()) {
+                var factory = new ActiveMQConnectionFactory(args[0]);
+                try (var connection = (ActiveMQConnection) factory.createConnection()) {
                     connection.start();
                     var removal = new DestinationInfo();
                     removal.setConnectionId(connection.getConnectionInfo().getConnectionId());

@@ -66,8 +66,8 @@ def test_a_malformed_url_is_refused(url):
     [
         (b"amqp://a", "must be text, not bytes"),
         ("kafka://a", "unknown URL scheme 'kafka'. Known: amqp, amqps, memory, rocketmq"),
-        ("amqp://a?beat=1", "unknown URL option 'beat'. Known: heartbeat$"),
-        ("amqps://a?beat", "Known: heartbeat, cafile, certfile, keyfile"),
+        ("amqp://a?beat=1", "unknown URL option 'beat'. Known: heartbeat, prefix$"),
+        ("amqps://a?beat", "Known: heartbeat, prefix, cafile, certfile, keyfile"),
         ("amqp://a?cafile=x", "needs the TLS scheme"),
         ("amqp://a?heartbeat=0", "heartbeat must be from 1 to 3600"),
         ("amqp://a?heartbeat=nan", "heartbeat must be from 1 to 3600"),

@@ -21,11 +21,13 @@ AWKWARD_TEXT = [
     "*",
     "'\"",
 ]
-RESERVED = """CC BCC x-death x-delivery-count x-first-death-queue expires priority timestamp persistent destination
-    content-length content-type message-id subscription redelivered transaction transformation receipt ack type
-    browser amq-msg-type reply-to correlation-id JMSXGroupID JMSExpiration JMSXDeliveryCount AMQ_SCHEDULED_DELAY
-    TAGS KEYS DELAY TTL UNIQ_KEY TIMER_DELAY_MS POP_CK TRAN_MSG __SHARDINGKEY unimq_attempt unimq_id unimq_due
-    unimq_spill_0 unimq_header_x unimq_in_body unimq_empty unimq_seed"""
+RESERVED = """
+    CC BCC x-death x-delivery-count x-first-death-queue expires priority timestamp persistent destination
+    content-length content-type message-id subscription redelivered transaction transformation receipt ack
+    type browser amq-msg-type reply-to correlation-id JMSXGroupID JMSExpiration JMSXDeliveryCount
+    AMQ_SCHEDULED_DELAY TAGS KEYS DELAY TTL UNIQ_KEY TIMER_DELAY_MS POP_CK TRAN_MSG __SHARDINGKEY
+    unimq_attempt unimq_id unimq_due unimq_spill_0 unimq_header_x unimq_in_body unimq_empty unimq_seed
+"""
 
 
 def everywhere(client, name, items):
