@@ -1,13 +1,24 @@
+"""The suite's fixtures. The options that choose its brokers belong to the plugin, `unimq_pytest`."""
+
 import os
 from contextlib import ExitStack
+from dataclasses import dataclass, field
 
 import pytest
 
 import unimq
-from unimq.adapter import adapters, load
+from unimq.address import parse_path
+from unimq.broker import Broker
 from unimq.testing import start
+from unimq.testing.cleanup import cleaning_up
+from unimq.testing.inbox import watching_handlers
+from unimq_contract import results
+from unimq_contract.applicability import why_not
 from unimq_contract.support import with_option
 from unimq_contract.worker import Ledger, Worker
+from unimq_pytest import CONTRACT, NOT_RUN, given_dedup_url, shared_servers
+
+_TARGET = pytest.StashKey()
 
 
 def pytest_configure(config):
@@ -15,46 +26,81 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "restarts: kills or restarts the broker")
 
 
-def pytest_generate_tests(metafunc):
-    if "broker_name" in metafunc.fixturenames:
-        networked = metafunc.definition.get_closest_marker("networked")
-        names = [
-            name
-            for name, adapter in sorted(adapters().items())
-            if not (networked and load(adapter.server, adapter.requirement).in_process)
-        ]
-        # Under pytest-xdist each broker's tests stay on one worker, so that its server starts once.
-        metafunc.parametrize(
-            "broker_name", [pytest.param(n, marks=pytest.mark.xdist_group(n)) for n in names]
-        )
+def pytest_itemcollected(item):
+    if hasattr(item, "callspec") and (target := item.callspec.params.get("unimq_target")):
+        item.stash[_TARGET] = target
+        item.user_properties.append((CONTRACT, results.identify(item, target)))
+        if item.config.pluginmanager.hasplugin("xdist"):
+            # With `--dist loadgroup` a broker serves one test at a time, which keeps timings honest.
+            item.add_marker(pytest.mark.xdist_group(target.label))
 
 
-@pytest.fixture(scope="session")
-def servers():
-    started = {}
-    with ExitStack() as stack:
-        yield lambda name: started.get(name) or started.setdefault(name, stack.enter_context(start(name)))
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    reasons = {item: why_not(item, item.stash[_TARGET]) for item in items if _TARGET in item.stash}
+    items[:] = [item for item in items if not reasons.get(item)]
+    config.stash[NOT_RUN] = [
+        results.identify(item, item.stash[_TARGET]) | {"outcome": results.NOT_RUN, "note": reason}
+        for item, reason in reasons.items()
+        if reason
+    ]
+    if hasattr(config, "workeroutput"):
+        config.workeroutput[CONTRACT] = config.stash[NOT_RUN]
+
+
+@dataclass
+class SharedServer:
+    """Others use it too, so it has no `kill` or `restart`."""
+
+    url: str = field(repr=False)
+    in_process: bool
+    #: To be told of what another process declares.
+    note: object = field(repr=False)
 
 
 @pytest.fixture
-def server(request, servers, broker_name):
-    if request.node.get_closest_marker("restarts"):
-        # A server of its own comes back sooner, having no other test's queues to recover.
-        with start(broker_name) as own:
-            yield own
-    else:
-        yield servers(broker_name)
+def broker_name(unimq_target):
+    return unimq_target.broker
 
 
 @pytest.fixture
-def redis_url(servers):
-    return servers("redis").url
+def server(request, unimq_target, name):
+    target = unimq_target
+    if target.url and Broker(target.url).prefix:
+        pytest.fail("the suite tests names as the broker sees them: leave prefix out of the URL", False)
+    with watching_handlers():
+        if request.node.get_closest_marker("restarts"):
+            # A server of its own comes back sooner, having no other test's queues to recover.
+            with start(target.broker) as own:
+                yield own
+        elif target.url:
+            with cleaning_up(target.url, lambda declared: name in declared) as note:
+                yield SharedServer(target.url, target.in_process, note)
+        else:
+            yield SharedServer(shared_servers(request.config).url(target.broker), target.in_process, None)
+
+
+@pytest.fixture
+def redis_url(request):
+    return given_dedup_url(request.config) or shared_servers(request.config).url("redis")
 
 
 @pytest.fixture
 def name():
-    """A name that no other test uses."""
+    """A name that no other test uses. Only what has it in its name is cleaned up."""
     return f"t{os.urandom(5).hex()}"
+
+
+@pytest.fixture
+def unsupported(request, name):
+    """Call it with the `unimq.Unsupported` that a test accepts, so that the table does not say "pass"."""
+
+    def unsupported(error):
+        assert isinstance(error, unimq.Unsupported)
+        if results.UNSUPPORTED not in dict(request.node.user_properties):
+            request.node.user_properties.append((results.UNSUPPORTED, str(error).replace(name, "NAME")))
+
+    return unsupported
 
 
 @pytest.fixture
@@ -88,6 +134,8 @@ def spawn(server, ledger):
         def spawn(source, url=None, dedup="", **options):
             url = url or with_option(server.url, "heartbeat=2")
             dedup = dedup and with_option(dedup, "lease=3")
+            if note := getattr(server, "note", None):
+                note(parse_path(source, "")._replace(borrowed=False, ordered=options.get("ordered", False)))
             worker = Worker(ledger, server.in_process, url=url, dedup=dedup, source=source, **options)
             stack.callback(worker.discard)
             return worker

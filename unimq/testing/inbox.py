@@ -1,15 +1,20 @@
 """Waiting for messages in a test, without sleeping."""
 
+import logging
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
+from unimq.broker import log
 from unimq.message import Message
 
 T = TypeVar("T")
 
+#: How many seconds a wait lasts unless it is told.
+DEFAULT_TIMEOUT = 30.0
 _SHOWN = 20
 
 
@@ -45,21 +50,22 @@ class Inbox:
     def texts(self) -> list[str]:
         return [message.text for message in self.messages]
 
-    def wait(self, count: int = 1, *, timeout: float = 30) -> list[Message]:
+    def wait(self, count: int = 1, *, timeout: float | None = None) -> list[Message]:
         """Wait until at least `count` messages have been handled, and return all that have."""
         __tracebackhide__ = True
         self._wait(lambda: len(self.messages) >= count, f"{count} messages", timeout)
         return self.messages.copy()
 
-    def wait_for(self, test: Callable[[Message], object] | str, *, timeout: float = 30) -> Message:
+    def wait_for(self, test: Callable[[Message], object] | str, *, timeout: float | None = None) -> Message:
         """Wait for a handled message that passes `test`, or whose text it is."""
         __tracebackhide__ = True
         passes = (lambda message: message.body == test.encode()) if isinstance(test, str) else test
         self._wait(lambda: any(map(passes, self.messages)), f"a message matching {test!r}", timeout)
         return next(filter(passes, self.messages))
 
-    def _wait(self, done: Callable[[], bool], what: str, timeout: float) -> None:
+    def _wait(self, done: Callable[[], bool], what: str, timeout: float | None) -> None:
         __tracebackhide__ = True
+        timeout = DEFAULT_TIMEOUT if timeout is None else timeout
         with self._changed:
             if not self._changed.wait_for(done, timeout):
                 raise AssertionError(f"waited {timeout:g} s for {what}. {self._report()}")
@@ -70,16 +76,50 @@ class Inbox:
         lines += [f"  failed {message!r}: {error!r}" for message, error in self.failures[-_SHOWN:]]
         if self.failures:
             lines += ["The last failure:", "".join(traceback.format_exception(self.failures[-1][1]))]
-        return "\n".join(lines)
+        return "\n".join(lines + _logged_failures(besides=[error for _, error in self.failures]))
 
 
-def eventually(check: Callable[[], T], *, timeout: float = 30) -> T:
+def eventually(check: Callable[[], T], *, timeout: float | None = None) -> T:
     """Call `check` until it returns something true, and return that."""
     __tracebackhide__ = True
+    timeout = DEFAULT_TIMEOUT if timeout is None else timeout
     end, pause = time.monotonic() + timeout, 0.01
     while not (result := check()):
         if time.monotonic() > end:
-            raise AssertionError(f"the condition was still {result!r} after {timeout:g} s")
+            summary = f"the condition was still {result!r} after {timeout:g} s"
+            raise AssertionError("\n".join([summary, *_logged_failures(besides=[])]))
         time.sleep(pause)
         pause = min(2 * pause, 0.2)
     return result
+
+
+class _Watcher(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.seen: list[tuple[str, BaseException | None]] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.seen.append((record.getMessage(), record.exc_info[1] if record.exc_info else None))
+
+
+@contextmanager
+def watching_handlers() -> Iterator[None]:
+    """Within this, a wait that fails also shows the exceptions of handlers that no `Inbox` wraps."""
+    log.addHandler(watcher := _Watcher())
+    try:
+        yield
+    finally:
+        log.removeHandler(watcher)
+
+
+def _logged_failures(besides: list[BaseException]) -> list[str]:
+    known = set(map(id, besides))
+    watchers = [handler for handler in log.handlers if isinstance(handler, _Watcher)]
+    seen = [entry for watcher in watchers[-1:] for entry in watcher.seen if id(entry[1]) not in known]
+    if not seen:
+        return []
+    lines = ["Meanwhile, unimq logged:"]
+    lines += [f"  {text}: {error!r}" if error else f"  {text}" for text, error in seen[-_SHOWN:]]
+    if errors := [error for _, error in seen if error]:
+        lines += ["The last exception:", "".join(traceback.format_exception(errors[-1]))]
+    return lines

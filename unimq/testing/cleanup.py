@@ -1,0 +1,72 @@
+"""Removing what a test made on a broker, and nothing else."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+from unittest.mock import patch
+
+from unimq.address import Address
+from unimq.broker import declaration_listeners
+from unimq.client import Client, connect
+from unimq.errors import Unsupported
+from unimq.port import Missing
+from unimq.routing import Durable
+
+_TO_CLOSE = 10
+
+
+@contextmanager
+def cleaning_up(url: str, owns: Callable[[str], bool]) -> Iterator[Callable[[Address], None]]:
+    """Afterwards, remove what this process declared under a queue or topic name that the test `owns`.
+
+    It gives a function to call with whatever another process declares.
+    """
+    made: dict[tuple[str, str, str], Address] = {}
+
+    def note(address: Address) -> None:
+        if owns(address.name):
+            if address.kind != "queue":
+                made["topic", address.name, ""] = Address("topic", address.name)
+            if address.kind in ("queue", "group"):
+                made[address[:3]] = address
+
+    declaration_listeners.append(note)
+    try:
+        with _closing_clients(owns):
+            yield note
+    finally:
+        declaration_listeners.remove(note)
+        if made:
+            _remove(url, list(made.values()))
+
+
+@contextmanager
+def _closing_clients(owns: Callable[[str], bool]) -> Iterator[None]:
+    """A consumer that the application left running would declare its queue again."""
+    initialize = Client.__init__
+    with ExitStack() as clients:
+
+        def initialize_and_note(client: Client, *args: Any, **kwargs: Any) -> None:
+            initialize(client, *args, **kwargs)
+            if owns(client._prefix):
+                clients.callback(client.close, _TO_CLOSE)
+
+        with patch.object(Client, "__init__", initialize_and_note):
+            yield
+
+
+def _remove(url: str, addresses: list[Address]) -> None:
+    # The stack goes on after an error, and in reverse, so that a topic outlasts its groups.
+    with connect(url, dedup="") as client, ExitStack() as stack:
+        for address in sorted(addresses, key=lambda address: address.kind != "topic"):
+            stack.callback(_remove_one, Durable(client, address), address.kind == "topic")
+
+
+def _remove_one(source: Durable, is_topic: bool) -> None:
+    with suppress(Missing):
+        try:
+            source.delete()
+        except Unsupported:
+            if not is_topic:
+                source.purge()
+                source.dead_letters.purge()

@@ -1,0 +1,151 @@
+"""The pytest plugin. Every project that installs unimq loads it, so it imports unimq only on demand."""
+
+from collections.abc import Generator, Iterator
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from unimq import Client
+    from unimq_pytest.servers import Servers
+    from unimq_pytest.targets import Target
+
+#: Names the contract suite's entries in a report's `user_properties` and in a worker's output.
+CONTRACT = "unimq_contract"
+#: The contract tests that do not apply to a broker.
+NOT_RUN = pytest.StashKey[list[dict[str, str]]]()
+_SERVERS = pytest.StashKey["Servers"]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("unimq").addoption
+    brokers = "start this broker for the tests that need one: a name, or all (default: memory)"
+    urls = "run those tests on a broker that is already running"
+    dedup = "use this dedup store instead of starting a Redis"
+    add("--unimq-broker", action="append", default=[], metavar="NAME", help=f"{brokers}. Repeatable")
+    add("--unimq-url", action="append", default=[], metavar="URL", help=f"{urls}. Repeatable")
+    add("--unimq-dedup-url", metavar="URL", help=dedup)
+    add("--unimq-results", metavar="FILE", help="merge the contract suite's results into this JSON file")
+    parser.addini("unimq_brokers", brokers, type="args")
+    parser.addini("unimq_urls", urls, type="args")
+    parser.addini("unimq_dedup_url", dedup)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if config.option.unimq_broker or config.option.unimq_url:
+        from unimq_pytest.targets import chosen
+
+        chosen(config)  # so that a typing mistake is reported once, and not for every test
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if "unimq_target" in metafunc.fixturenames:
+        from unimq_pytest.targets import chosen
+
+        targets = chosen(metafunc.config)
+        metafunc.parametrize("unimq_target", targets, ids=[t.label for t in targets], indirect=True)
+
+
+def shared_servers(config: pytest.Config) -> "Servers":
+    if _SERVERS not in config.stash:
+        from unimq_pytest.servers import Servers
+
+        controller = getattr(config, "workerinput", {}).get("unimq_servers")
+        config.stash[_SERVERS] = Servers(controller)
+        config.add_cleanup(config.stash[_SERVERS].close)
+    return config.stash[_SERVERS]
+
+
+def given_dedup_url(config: pytest.Config) -> str:
+    return str(config.option.unimq_dedup_url or config.getini("unimq_dedup_url"))
+
+
+def _given_urls(config: pytest.Config) -> list[str]:
+    return [*config.option.unimq_url, *config.getini("unimq_urls")]
+
+
+@pytest.fixture
+def unimq_target(request: pytest.FixtureRequest) -> "Target":
+    """The broker of this run of the test. Its `broker` is the adapter's name."""
+    if not hasattr(request, "param"):
+        pytest.fail("name unimq's fixture as an argument, so that the test can run once per broker", False)
+    target: Target = request.param
+    return target
+
+
+@pytest.fixture
+def unimq_url(request: pytest.FixtureRequest, unimq_target: "Target") -> Iterator[str]:
+    """The broker's URL, with a prefix of this test's own. What is made under it is removed afterwards."""
+    from unimq.testing.cleanup import cleaning_up
+    from unimq.testing.inbox import watching_handlers
+    from unimq_pytest.targets import isolate
+
+    url, prefix = isolate(unimq_target.url or shared_servers(request.config).url(unimq_target.broker))
+    with watching_handlers(), cleaning_up(url, lambda name: name.startswith(prefix)):
+        yield url
+
+
+@pytest.fixture
+def unimq_dedup_url(request: pytest.FixtureRequest, unimq_target: "Target") -> str:
+    """The dedup store's URL. Tests can share it, because an ID is remembered per queue or group."""
+    if given := given_dedup_url(request.config):
+        return given
+    return "memory://pytest" if unimq_target.in_process else shared_servers(request.config).url("redis")
+
+
+@pytest.fixture
+def unimq_env(unimq_url: str, unimq_dedup_url: str, monkeypatch: pytest.MonkeyPatch) -> None:
+    """Sets UNIMQ_URL and UNIMQ_DEDUP_URL, so that `unimq.connect()` lands in this test's namespace."""
+    monkeypatch.setenv("UNIMQ_URL", unimq_url)
+    monkeypatch.setenv("UNIMQ_DEDUP_URL", unimq_dedup_url)
+
+
+@pytest.fixture
+def mq(unimq_env: None, unimq_url: str, unimq_dedup_url: str) -> Iterator["Client"]:
+    """A client with dedup on and names of its own. The test runs once per chosen broker."""
+    import unimq
+
+    with unimq.connect(unimq_url, dedup=unimq_dedup_url) as client:
+        yield client
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if urls := list(filter(None, [*_given_urls(item.config), given_dedup_url(item.config)])):
+        from unimq_pytest.passwords import hide
+
+        hide(report, urls)
+    return report
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node: Any) -> None:
+    """Under pytest-xdist the controller starts the servers, so that its local workers share them."""
+    config = node.config
+    chosen = config.option.unimq_broker or config.getini("unimq_brokers") or _given_urls(config)
+    if chosen and node.gateway.spec.popen:
+        channel = node.workerinput["unimq_servers"] = node.gateway.newchannel()
+        shared = shared_servers(config)
+        channel.setcallback(lambda name: channel.send((name, shared.outcome(name))))
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_testnodedown(node: Any) -> None:
+    if not_run := getattr(node, "workeroutput", {}).get(CONTRACT):
+        node.config.stash[NOT_RUN] = not_run
+
+
+def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
+    """It is here because pytest-xdist's controller never loads the conftest of a `--pyargs` package."""
+    reports = [
+        report
+        for group in terminalreporter.stats.values()
+        for report in group
+        if isinstance(report, pytest.TestReport) and any(p[0] == CONTRACT for p in report.user_properties)
+    ]
+    not_run = config.stash.get(NOT_RUN, [])
+    if (reports or not_run) and not hasattr(config, "workerinput") and not config.option.collectonly:
+        from unimq_contract.results import summarize  # type: ignore[import-untyped]
+
+        summarize(terminalreporter, reports, not_run, config.option.unimq_results)

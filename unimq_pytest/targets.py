@@ -1,0 +1,87 @@
+"""The brokers that a run was asked to use."""
+
+import secrets
+import string
+from dataclasses import dataclass, field
+from urllib.parse import parse_qsl, urlencode
+
+import pytest
+
+from unimq import url as urls
+from unimq.adapter import adapters, load
+from unimq.broker import Broker
+from unimq.errors import ConfigError
+
+_LONGEST_PREFIX = 16
+_LONGEST_GIVEN_PREFIX = 7
+_CHOSEN = pytest.StashKey[list["Target"]]()
+
+
+@dataclass(frozen=True)
+class Target:
+    #: Its name in test IDs and tables.
+    label: str
+    #: Its adapter's name.
+    broker: str
+    #: The user's own server. Without it, one is started.
+    url: str = field(default="", repr=False)
+
+    @property
+    def in_process(self) -> bool:
+        return is_in_process(self.broker)
+
+
+def is_in_process(name: str) -> bool:
+    adapter = adapters().get(name)
+    try:
+        return bool(adapter and load(adapter.server, adapter.requirement).in_process)
+    except ConfigError:
+        return False  # the tests that need the missing package say how to install it
+
+
+def chosen(config: pytest.Config) -> list[Target]:
+    """The command line replaces the ini settings."""
+    if _CHOSEN not in config.stash:
+        names, given = config.option.unimq_broker, config.option.unimq_url
+        if not names and not given:
+            names, given = config.getini("unimq_brokers"), config.getini("unimq_urls")
+        try:
+            config.stash[_CHOSEN] = _to_start(names or ([] if given else ["memory"])) + _running(given)
+        except ConfigError as error:
+            raise pytest.UsageError(f"unimq: {error}") from None
+    return config.stash[_CHOSEN]
+
+
+def _to_start(names: list[str]) -> list[Target]:
+    known = sorted(adapters())
+    for name in names:
+        if name not in (*known, "all"):
+            shown = "(a URL goes in --unimq-url)" if "://" in name else repr(name)
+            raise ConfigError(f"unknown broker {shown}. Choose from: all, {', '.join(known)}")
+    return [Target(name, name) for name in (known if "all" in names else dict.fromkeys(names))]
+
+
+def _running(given: list[str]) -> list[Target]:
+    by_scheme = {s: name for name, a in adapters().items() for s in (*a.schemes, *a.tls_schemes)}
+    targets: list[Target] = []
+    for url in dict.fromkeys(url.strip() for url in given):
+        if len(Broker(url).prefix) > _LONGEST_GIVEN_PREFIX:
+            raise ConfigError(
+                f"each test adds to the URL's prefix, so keep that to {_LONGEST_GIVEN_PREFIX} characters"
+            )
+        broker = by_scheme[urls.split(url, by_scheme).scheme]
+        earlier = sum(target.broker == broker for target in targets)
+        targets.append(Target(f"{broker}-url{earlier + 1 if earlier else ''}", broker, url))
+    return targets
+
+
+def isolate(url: str) -> tuple[str, str]:
+    """The URL with a prefix that nobody else has, and that prefix. It extends the URL's own."""
+    base, _, query = url.partition("?")
+    options = dict(parse_qsl(query))
+    prefix = options.get("prefix", "t")
+    # Not `random`, which test runners seed alike in every worker.
+    while len(prefix) < _LONGEST_PREFIX - 1:
+        prefix += secrets.choice(string.ascii_lowercase + string.digits)
+    options["prefix"] = prefix = f"{prefix}-"
+    return f"{base}?{urlencode(options)}", prefix
