@@ -10,6 +10,8 @@ import unimq
 from unimq.broker import Broker
 from unimq.port import Deadline
 from unimq.testing import Inbox, eventually, maven, start
+from unimq_activemq.server import JARS
+from unimq_rocketmq.remoting import Code
 
 pytestmark = [pytest.mark.xdist_group("security"), pytest.mark.filterwarnings("ignore::DeprecationWarning")]
 
@@ -91,11 +93,15 @@ def test_rocketmq_closed_for_writing():
 
     def set_permission(permission):
         connection = Broker(server.url).open(Deadline(30))
-        [master] = connection._cluster.masters().values()
-        update_settings = 25
-        connection._cluster.channel(master).call(
-            update_settings, body=b"brokerPermission=%d" % permission
-        ).ok()
+        [share] = connection._cluster.route(topic := "unimq%queue%blocked")
+        queues = {"readQueueNums": share.read_queues, "writeQueueNums": share.read_queues}
+        settings = {
+            "topic": topic,
+            "defaultTopic": "TBW102",
+            "topicFilterType": "SINGLE_TAG",
+            "perm": permission,
+        }
+        connection._cluster.channel(share.address).call(Code.CREATE_TOPIC, settings | queues).ok()
         connection.close()
 
     with start("rocketmq") as server:
@@ -131,8 +137,6 @@ def test_group_comes_back_when_its_rabbitmq_exchange_is_deleted(rabbitmq):
 
 
 def test_group_comes_back_when_its_activemq_queue_is_deleted(tmp_path):
-    from unimq_activemq.server import JARS
-
     source = tmp_path / "Remove.java"
     source.write_text("""
         import org.apache.activemq.*;

@@ -11,6 +11,8 @@ import pytest
 import trustme
 
 import unimq
+from unimq.broker import Broker
+from unimq.port import Deadline
 from unimq.testing import Inbox, Tls, eventually, start
 
 pytestmark = pytest.mark.xdist_group("security")
@@ -159,9 +161,6 @@ def test_rabbitmq_user_who_may_not_configure_uses_what_exists(servers):
 
 
 def test_rocketmq_user_who_may_only_publish_and_subscribe_uses_what_exists(servers):
-    from unimq.broker import Broker
-    from unimq.port import Deadline
-
     server = servers["rocketmq"]
     with unimq.connect(server.url, dedup="") as admin:
         admin.queue("existing")

@@ -154,7 +154,7 @@ class Channel:
 
     def ping(self) -> Request:
         """Signing off a client that never signed on does nothing, and needs a login but no permission."""
-        return self.request(Code.UNREGISTER, {"clientID": "unimq"})
+        return self.request(Code.UNREGISTER, {"clientID": "unimq", "producerGroup": "unimq"})
 
     def read(self) -> None:
         """Hand the replies that have arrived to their requests."""
