@@ -3,44 +3,28 @@
 python benchmarks/rates.py [BROKER...]
 """
 
-import statistics
 import sys
-import threading
-import time
+
+from measuring import BODY, BROKERS, drain, heading, measure, medians, row
 
 import unimq
 from unimq.testing import start
 
-BODY = bytes(1024)
 BULK, SINGLES, ROUNDS = 20_000, 1000, 3
 
 
-def measure(count, work):
-    """Messages a second, and this process's CPU microseconds per message."""
-    wall, cpu = time.perf_counter(), time.process_time()
-    work()
-    return count / (time.perf_counter() - wall), (time.process_time() - cpu) / count * 1e6
-
-
-def drain(queue, count):
-    left, done = iter(range(count - 1, -1, -1)), threading.Event()
-    with queue.consume(lambda _: next(left) or done.set(), prefetch=256):
-        assert done.wait(300), "messages are missing"
-
-
 def one_round(plain, deduped):
+    deduped.publish_many([BODY] * (BULK // 2))
     return {
         "publish one at a time": measure(SINGLES, lambda: [plain.publish(BODY) for _ in range(SINGLES)]),
-        "publish in bulk": measure(
-            2 * BULK, lambda: [queue.publish_many([BODY] * BULK) for queue in (plain, deduped)]
-        ),
+        "publish in bulk": measure(BULK, lambda: plain.publish_many([BODY] * BULK)),
         "consume": measure(BULK + SINGLES, lambda: drain(plain, BULK + SINGLES)),
-        "consume with dedup": measure(BULK, lambda: drain(deduped, BULK)),
+        "consume with Redis dedup": measure(BULK // 2, lambda: drain(deduped, BULK // 2)),
     }
 
 
 def main(brokers):
-    print("| Broker | Work | Messages a second | Client CPU, µs a message |\n|---|---|--:|--:|")
+    heading("Broker", "Work", "Messages a second", "Client CPU, µs a message")
     for broker in brokers:
         with (
             start(broker) as server,
@@ -48,16 +32,10 @@ def main(brokers):
             unimq.connect(server.url, dedup="") as plain,
             unimq.connect(server.url, dedup=redis.url) as deduped,
         ):
-            # The first round warms the server up.
-            rounds = [one_round(plain.queue("plain"), deduped.queue("deduped")) for _ in range(1 + ROUNDS)][
-                1:
-            ]
-        for work in rounds[0]:
-            rate, cpu = (
-                statistics.median(figures) for figures in zip(*(r[work] for r in rounds), strict=True)
-            )
-            print(f"| {broker} | {work} | {rate:,.0f} | {cpu:.0f} |", flush=True)
+            rounds = [one_round(plain.queue("plain"), deduped.queue("deduped")) for _ in range(1 + ROUNDS)]
+        for work, (rate, cpu) in medians(rounds).items():
+            row(broker, work, f"{rate:,.0f}", f"{cpu:.0f}")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["rabbitmq", "activemq", "rocketmq"])
+    main(sys.argv[1:] or BROKERS)

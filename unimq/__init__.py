@@ -3,7 +3,18 @@
 from unimq.client import Client, connect
 from unimq.consumer import Consumer
 from unimq.dead_letters import DeadLetters
-from unimq.errors import Closed, ConfigError, Error, InvalidMessage, Refused, Reject, Unavailable, Unsupported
+from unimq.errors import (
+    Closed,
+    ConfigError,
+    Error,
+    InvalidBody,
+    InvalidMessage,
+    Refused,
+    Reject,
+    Unavailable,
+    Unsupported,
+)
+from unimq.handlers import Health
 from unimq.message import DeadLetter, Message
 from unimq.outgoing import Outgoing
 from unimq.port import Depth
@@ -21,6 +32,8 @@ __all__ = [
     "Depth",
     "Error",
     "Group",
+    "Health",
+    "InvalidBody",
     "InvalidMessage",
     "Message",
     "Outgoing",

@@ -36,6 +36,8 @@ class Backlog:
         lock = threading.Lock()
         self._changed = threading.Condition(lock)
         self._hands_free = threading.Condition(lock)
+        #: Told when jobs become ready, for takers that cannot block. They must return at once.
+        self.listeners: list[Callable[[], None]] = []
         self._held: set[Job] = set()
         self._taken: set[Job] = set()
         self._lanes: dict[str, deque[Job]] = {}
@@ -54,7 +56,13 @@ class Backlog:
                     if len(lane) > 1:
                         continue
                 (self._unclaimed if job.claim else self._ready).append(job)
-            self._changed.notify(len(self._ready))
+            self._announce(len(self._ready))
+
+    def _announce(self, count: int) -> None:
+        if count:
+            self._changed.notify(count)
+            for listener in self.listeners.copy():
+                listener()
 
     def add_taken(self, job: Job) -> None:
         """Hold a job that no handler will see."""
@@ -70,11 +78,11 @@ class Backlog:
     def make_ready(self, jobs: list[Job]) -> None:
         with self._changed:
             self._ready += jobs
-            self._changed.notify(len(jobs))
+            self._announce(len(jobs))
 
     def take(self, timeout: float | None, cancelled: Callable[[], bool]) -> Job | None:
         with self._changed:
-            if not self._ready:
+            if not self._ready and timeout != 0:
                 self._changed.wait_for(lambda: self._ready or cancelled(), timeout)
             if cancelled() or not self._ready:
                 # Another taker must not sleep through a job that was meant for this one.
@@ -140,7 +148,7 @@ class Backlog:
             self._wake_pump()
         else:
             self._ready.append(job)
-            self._changed.notify()
+            self._announce(1)
 
     def drop_waiting(self) -> set[Job]:
         """Forget all but the jobs in somebody's hands, which go on holding their lanes."""
@@ -150,6 +158,10 @@ class Backlog:
             self._unclaimed.clear()
             self._ready.clear()
         return dropped
+
+    @property
+    def ready(self) -> int:
+        return len(self._ready)
 
     @property
     def taken(self) -> int:

@@ -36,9 +36,9 @@ class Broker:
     """A broker as one client knows it: how to reach it, and what has been declared there."""
 
     def __init__(self, url: str) -> None:
-        by_scheme = {s: a for a in adapters().values() for s in (*a.schemes, *a.tls_schemes)}
+        by_scheme = {s: name for name, a in adapters().items() for s in (*a.schemes, *a.tls_schemes)}
         parts = urls.split(url, by_scheme)
-        adapter = by_scheme[parts.scheme]
+        adapter = adapters()[by_scheme[parts.scheme]]
         self._endpoints = urls.endpoints(
             parts,
             port={**adapter.schemes, **adapter.tls_schemes}[parts.scheme],
@@ -52,6 +52,10 @@ class Broker:
         self.heartbeat = self._endpoints[0].heartbeat
         self.prefix = self._endpoints[0].prefix
         self.declared: set[Address] = set()
+        # Imported here to keep `import unimq` quick.
+        from unimq.telemetry import Telemetry
+
+        self.telemetry = Telemetry(by_scheme[parts.scheme])
 
     def __str__(self) -> str:
         return self._name
@@ -102,8 +106,9 @@ def hang_up(connection: Connection, timeout: float = GRACE) -> None:
 class Outage:
     """Logs a loss once and the recovery once, however many attempts lie between."""
 
-    def __init__(self, subject: str) -> None:
+    def __init__(self, subject: str, broker: Broker | None = None) -> None:
         self._subject = subject
+        self._broker = broker
         self.cause: Exception | None = None
 
     def begin(self, cause: Exception) -> None:
@@ -119,6 +124,8 @@ class Outage:
         if self.cause:
             self.cause = None
             log.info("%s has reconnected", self._subject)
+            if self._broker:
+                self._broker.telemetry.count("reconnects")
 
 
 class Link:
@@ -133,7 +140,7 @@ class Link:
         self._unrestored: list[Address] = []
         self._closed = False
         self._used_at: float | None = None
-        self.outage = Outage(f"{purpose} {broker}")
+        self.outage = Outage(f"{purpose} {broker}", broker)
 
     def call(self, action: Callable[[Connection], T], timeout: float) -> T:
         """Run an action that is safe to repeat, through any outage shorter than `timeout`."""

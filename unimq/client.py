@@ -4,7 +4,8 @@ import atexit
 import os
 import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from queue import SimpleQueue
 from typing import Self
@@ -44,6 +45,19 @@ def connect(
     return client
 
 
+@contextmanager
+def on_stop_signals(action: Callable[[], object]) -> Iterator[None]:
+    """Afterwards the old handlers are back, so a second signal ends the process without waiting."""
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    signals = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
+    before = {number: signal.signal(number, lambda *_: action()) for number in signals}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
 class Client:
     """A broker, for any number of threads. Get one from `connect`."""
 
@@ -74,9 +88,12 @@ class Client:
 
     def queue(self, name: str, ordered: bool = False) -> Queue:
         """Declare a queue."""
-        address = Address("queue", self._prefix + check_name(name, "queue"), ordered=bool(ordered))
-        self._engine.declare(address)
-        return Queue(self, address)
+        queue = self._undeclared_queue(name, ordered)
+        self._engine.declare(queue._address)
+        return queue
+
+    def _undeclared_queue(self, name: str, ordered: bool) -> Queue:
+        return Queue(self, Address("queue", self._prefix + check_name(name, "queue"), ordered=bool(ordered)))
 
     def topic(self, name: str) -> Topic:
         return Topic(self, Address("topic", self._prefix + check_name(name, "topic")))
@@ -94,16 +111,9 @@ class Client:
         # Unlike an Event, this queue is safe to use from a signal handler.
         stop: SimpleQueue[None] = SimpleQueue()
         self._runs.append(stop)
-        on_main_thread = threading.current_thread() is threading.main_thread()
-        signals = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
-        before = {number: signal.signal(number, lambda *_: stop.put(None)) for number in signals}
-        try:
+        with on_stop_signals(lambda: stop.put(None)):
             if not self._closed:
                 stop.get()
-        finally:
-            # So a second signal ends the process without waiting.
-            for number, handler in before.items():
-                signal.signal(number, handler)
         self.close()
 
     def close(self, timeout: Duration = 30) -> None:

@@ -1,6 +1,5 @@
 """Running a handler on threads."""
 
-import inspect
 import threading
 import time
 from collections.abc import Callable
@@ -9,32 +8,13 @@ from typing import TYPE_CHECKING, Any, Self
 from unimq.backlog import Job
 from unimq.broker import log
 from unimq.checks import Duration, seconds
-from unimq.crashes import CRASHED
-from unimq.errors import ConfigError
+from unimq.crashes import Turn
+from unimq.handlers import ASK_AGAIN, Health, check_result, health
 from unimq.intake import Intake
 from unimq.retry import Retry
 
 if TYPE_CHECKING:
     from unimq.engine import Engine
-
-_NEVER_RUNS = "its body would not run, and the message would count as handled. Use a plain function"
-
-
-def check_handler(handler: object) -> None:
-    if not callable(handler):
-        raise ConfigError(f"a handler must be callable, not {type(handler).__name__}")
-    if any(
-        test(handler)
-        for test in (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
-    ):
-        raise ConfigError(f"the handler is an async or generator function, so {_NEVER_RUNS}")
-
-
-def _check_result(result: object) -> None:
-    if inspect.isawaitable(result) or inspect.isgenerator(result) or inspect.isasyncgen(result):
-        if inspect.iscoroutine(result):
-            result.close()
-        raise ConfigError(f"the handler returned an awaitable or a generator, so {_NEVER_RUNS}")
 
 
 class Consumer:
@@ -65,26 +45,30 @@ class Consumer:
     def _work(self) -> None:
         intake, closing = self._intake, self._closing.is_set
         self._engine.in_callback.active = True
-        while job := intake.take(None, closing):
-            if not job.crash_token:
+        while job := intake.backlog.take(None, closing):
+            if intake.admit_quickly(job) or self._admit(job):
                 intake.finish(job, self._run(job), self._retry)
-                continue
-            with self._engine.crashes.watch(intake.address, job.crash_token) as may_run:
-                if not may_run:
-                    intake.give_up(job, CRASHED)
-                elif closing() or not intake.may_run(job):
-                    # Counting took time, and may have waited for another suspect's whole run.
-                    intake.backlog.put_back([job], 0)
-                else:
-                    intake.finish(job, self._run(job), self._retry)
+
+    def _admit(self, job: Job) -> bool:
+        while (turn := self._intake.admit(job, self._closing.is_set())) is Turn.WAIT:
+            self._closing.wait(ASK_AGAIN)
+        return turn is Turn.RUN
 
     def _run(self, job: Job) -> BaseException | None:
+        intake = self._intake
         try:
-            if (result := self._handler(self._intake.message_class(job.record))) is not None:
-                _check_result(result)
+            if intake.telemetry.on:
+                with intake.telemetry.processing(intake.address, job.record):
+                    check_result(self._handler(intake.message_class(job.record)))
+            elif (result := self._handler(intake.message_class(job.record))) is not None:
+                check_result(result)
         except BaseException as error:
             return error
         return None
+
+    def health(self) -> Health:
+        """For a readiness probe. It asks no server, so it answers at once."""
+        return health(self._intake, self._closing.is_set() or not self._engine.in_this_process)
 
     def close(self, timeout: Duration = 30) -> None:
         """Let running handlers finish and acknowledge, and return the rest to the broker.
@@ -102,9 +86,7 @@ class Consumer:
 
     def _finish(self, end: float) -> None:
         self._join(end)
-        # A broadcast's subscription outlives its consumers.
-        if self._intake.address.kind != "broadcast":
-            self._intake.close(max(0, end - time.monotonic()))
+        self._intake.close_unless_shared(max(0, end - time.monotonic()))
 
     def _join(self, end: float) -> None:
         for worker in self._workers:

@@ -1,18 +1,19 @@
-"""Telling a message that kills its process from the ones prefetched beside it.
+"""Telling a message that kills its process from the ones prefetched or running beside it.
 
 Brokers mark every returned message alike. So a returned message is counted on the broker just before
 its handler starts, and the count is cleared when the handler ends. A count that is still there means
-that the process died during that very handler.
+that the process died during that very handler. Such a message runs alone from then on.
 """
 
 import hashlib
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from enum import Enum, auto
 from typing import TypeVar
 
 from unimq.address import Address
+from unimq.backlog import Job
 from unimq.broker import Link, log
 from unimq.errors import Error
 from unimq.port import Connection
@@ -26,6 +27,16 @@ _MOST_COUNTED = 3
 CRASHED = GiveUp("crashed", f"Crashed: its consumer died {_MOST_COUNTED + 1} times while handling it")
 _TIMEOUT = 3.0
 _REST_AFTER_FAILURE = 10.0
+#: A handler that never ends must not stop the others for good.
+_MOST_TO_DRAIN = 60.0
+
+
+class Turn(Enum):
+    RUN = auto()
+    #: Keep the job, and ask again in a moment.
+    WAIT = auto()
+    #: No handler is to see it now.
+    PASS = auto()
 
 
 def crash_token(address: Address, record: Record) -> str:
@@ -33,27 +44,22 @@ def crash_token(address: Address, record: Record) -> str:
     return hashlib.blake2b(name if record.id else name + record.body, digest_size=16).hexdigest()
 
 
-class CrashWatch:
+class Tallies:
+    """A client's access to the counts. It is best effort: a broker that blocks writes needs its consumers."""
+
     def __init__(self, link: Link) -> None:
+        #: Held by the one suspect that runs in this client.
+        self.solitary = threading.Lock()
         self._link = link
-        self._alone = threading.Lock()
         self._resting_until = 0.0
 
-    @contextmanager
-    def watch(self, address: Address, token: str) -> Iterator[bool]:
-        """Wrap a handler's run. Gives False if the message has crashed too often to be run."""
-        count = self._ask(lambda connection: connection.tally(address, token)) or 0
-        with ExitStack() as stack:
-            if count < _MOST_COUNTED:
-                if count:
-                    # It may only have been running beside the killer. One at a time, they part ways.
-                    stack.enter_context(self._alone)
-                self._ask(lambda connection: connection.set_tally(address, token, count + 1))
-            yield count < _MOST_COUNTED
-            self._ask(lambda connection: connection.set_tally(address, token, 0))
+    def get(self, address: Address, token: str) -> int:
+        return self._ask(lambda connection: connection.tally(address, token)) or 0
+
+    def set(self, address: Address, token: str, count: int) -> None:
+        self._ask(lambda connection: connection.set_tally(address, token, count))
 
     def _ask(self, action: Callable[[Connection], T]) -> T | None:
-        """Best effort: a broker that blocks writes needs its consumers to go on."""
         if time.monotonic() < self._resting_until:
             return None
         try:
@@ -63,3 +69,54 @@ class CrashWatch:
             log.info("crashes go uncounted for a while: %s", error)
             self._resting_until = time.monotonic() + _REST_AFTER_FAILURE
             return None
+
+
+class CrashWatch:
+    """Decides when each handler of one subscription may start."""
+
+    def __init__(self, tallies: Tallies, address: Address) -> None:
+        self._tallies = tallies
+        self._address = address
+        self._running: set[Job] = set()
+        self._counts: dict[Job, int] = {}
+        self._suspect: Job | None = None
+        self._suspect_since = 0.0
+
+    def join(self, job: Job) -> bool:
+        """Start beside the others, unless a suspect wants to be alone. Never blocks."""
+        # Added before looking, so that this job and a suspect cannot both miss each other.
+        self._running.add(job)
+        if self._suspect:
+            self._running.discard(job)
+            return False
+        return True
+
+    def enter(self, job: Job) -> Turn:
+        """PASS means that it has crashed too often."""
+        if not job.crash_token:
+            return Turn.RUN if self.join(job) else Turn.WAIT
+        if job not in self._counts:
+            self._counts[job] = self._tallies.get(self._address, job.crash_token)
+        count = self._counts[job]
+        if count >= _MOST_COUNTED:
+            return Turn.PASS
+        if not (self._is_alone(job) if count else self.join(job)):
+            return Turn.WAIT
+        self._tallies.set(self._address, job.crash_token, count + 1)
+        return Turn.RUN
+
+    def _is_alone(self, job: Job) -> bool:
+        if self._suspect is not job:
+            if not self._tallies.solitary.acquire(blocking=False):
+                return False
+            self._suspect, self._suspect_since = job, time.monotonic()
+        return not self._running or time.monotonic() - self._suspect_since > _MOST_TO_DRAIN
+
+    def leave(self, job: Job, *, clear: bool) -> None:
+        if job.crash_token:
+            if self._counts.pop(job, None) is not None and clear:
+                self._tallies.set(self._address, job.crash_token, 0)
+            if self._suspect is job:
+                self._suspect = None
+                self._tallies.solitary.release()
+        self._running.discard(job)

@@ -10,7 +10,7 @@ from typing import TypeVar
 from unimq.address import Address
 from unimq.broker import Broker, Link
 from unimq.consumer import Consumer
-from unimq.crashes import CrashWatch
+from unimq.crashes import Tallies
 from unimq.dedup import Dedup
 from unimq.errors import Closed
 from unimq.filter import Filter
@@ -27,12 +27,13 @@ class Engine:
         self, url: str, dedup_url: str, dedup_window: float, timeout: float, filters: Mapping[str, Filter]
     ) -> None:
         self.broker = Broker(url)
+        self.telemetry = self.broker.telemetry
         self.timeout = timeout
         self.dedup = Dedup(dedup_url, dedup_window, timeout) if dedup_url else None
         self.outbox = Outbox(self.broker, timeout)
         # Apart from the outbox's, because a broker that blocks publishers blocks their whole connection.
         self._control = Link(self.broker, "managing")
-        self.crashes = CrashWatch(self._control)
+        self.tallies = Tallies(self._control)
         self.filters = filters
         self.consumers: set[Consumer] = set()
         self.in_callback = threading.local()
@@ -52,6 +53,7 @@ class Engine:
 
     def _keep_alive(self) -> None:
         while not self._closed.wait(min(1.0, self.broker.heartbeat / 4)):
+            self.telemetry.look_for_sdk()
             self.outbox.link.keep_alive()
             self._control.keep_alive()
 
@@ -72,7 +74,7 @@ class Engine:
             self.dedup.store.ping()
 
     def declare(self, address: Address) -> None:
-        if address not in self.broker.declared:
+        if not address.borrowed and address not in self.broker.declared:
             self.call(lambda connection: self.broker.declare(connection, address))
 
     def inspect(self, address: Address, action: Callable[[Connection], T]) -> T:
@@ -139,9 +141,11 @@ class Engine:
         with self._lock:
             consumers = [consumer for consumer in self.consumers.copy() if chosen(consumer._intake)]
             intakes = list(filter(chosen, self._intakes))
-            for source, puller in self._pullers.copy().items():
-                if puller.reads(intakes):
-                    self._pullers.pop(source).close()
+            pullers = [
+                self._pullers.pop(s) for s, puller in self._pullers.copy().items() if puller.reads(intakes)
+            ]
+        for puller in pullers:
+            puller.close()
         for consumer in consumers:
             consumer._stop_taking()
         for consumer in consumers:

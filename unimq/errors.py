@@ -31,3 +31,7 @@ class Closed(Error):
 
 class Reject(Exception):
     """Raise this in a handler to dead-letter the message at once, with no retry."""
+
+
+class InvalidBody(Error, Reject, ValueError):
+    """A body does not parse or validate. A retry could not help, so it acts as a `Reject`."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from unimq.address import Address
 from unimq.backlog import Backlog, Job
 from unimq.broker import log
-from unimq.crashes import crash_token
+from unimq.crashes import CRASHED, CrashWatch, Turn, crash_token
 from unimq.dedup.store import Verdict
 from unimq.errors import Closed
 from unimq.filter import Filter
@@ -31,13 +31,15 @@ _EXPIRED = GiveUp("expired", "Expired: its ttl passed before it could be handled
 
 
 class Intake(Pump):
-    """One subscription. Whoever takes a job from it must `finish` that job."""
+    """One subscription. A job that it lets run must end in `finish` or `interrupt`."""
 
     def __init__(self, engine: "Engine", address: Address, prefetch: int, own_filter: Filter | None) -> None:
         super().__init__(engine.broker, address, prefetch, engine.timeout)
         self.backlog = Backlog(self.wake)
         self.message_class = DeadLetter if address.dead else Message
+        self.telemetry = engine.telemetry
         self._engine = engine
+        self._crashes = CrashWatch(engine.tallies, address)
         self._own_filter = own_filter
         self._broadcast = address.kind == "broadcast"
         self._ordered = address.ordered and not address.dead
@@ -58,6 +60,7 @@ class Intake(Pump):
             self.backlog.make_ready(sorted_jobs[Verdict.MINE])
             for job in sorted_jobs[Verdict.DONE]:
                 log.debug("dropped a duplicate of message %r in %s", job.record.id, self.address)
+                self.telemetry.count("duplicates", self.address)
                 self._settle(job)
             if busy := sorted_jobs[Verdict.BUSY]:
                 self.backlog.put_back(busy, _CLAIM_AGAIN)
@@ -110,19 +113,45 @@ class Intake(Pump):
         if not self._broadcast:
             self._release(*self.backlog.drop_waiting())
 
+    @property
+    def problem(self) -> str | None:
+        """Why no message can come just now."""
+        cause = self.outage.cause or (self._dedup and self._dedup.outage.cause)
+        return str(cause) if cause else None
+
     def take(self, timeout: float | None, cancelled: Callable[[], bool]) -> Job | None:
+        """For `receive`, where no message can be singled out for a crash."""
         while job := self.backlog.take(timeout, cancelled):
-            if self.may_run(job):
+            if self._may_run(job):
                 return job
-            if self._is_stale(job):
-                self.abandon(job)
-            elif self._has_claim(job) and self._has_expired(job):
-                self.give_up(job, _EXPIRED)
-            else:
-                self.backlog.put_back([job], 0)
+            self._pass_over(job)
         return None
 
-    def may_run(self, job: Job) -> bool:
+    def admit_quickly(self, job: Job) -> bool:
+        """The usual case of `admit`, which never blocks."""
+        return not job.crash_token and self._may_run(job) and self._crashes.join(job)
+
+    def admit(self, job: Job, leaving: bool = False) -> Turn:
+        """Whether a handler may start on a job taken from the backlog."""
+        if leaving or not self._may_run(job):
+            self._crashes.leave(job, clear=False)
+            self._pass_over(job)
+            return Turn.PASS
+        turn = self._crashes.enter(job)
+        if turn is Turn.PASS:
+            self.give_up(job, CRASHED)
+            self._crashes.leave(job, clear=True)
+        return turn
+
+    def _pass_over(self, job: Job) -> None:
+        if self._is_stale(job):
+            self.abandon(job)
+        elif self._has_claim(job) and self._has_expired(job):
+            self.give_up(job, _EXPIRED)
+        else:
+            self.backlog.put_back([job], 0)
+
+    def _may_run(self, job: Job) -> bool:
         return not self._is_stale(job) and self._has_claim(job) and not self._has_expired(job)
 
     def _has_claim(self, job: Job) -> bool:
@@ -131,13 +160,31 @@ class Intake(Pump):
     def _has_expired(self, job: Job) -> bool:
         return bool(job.record.expires) and job.record.expires <= now_ms() and not self.address.dead
 
+    def finishes_quickly(self, job: Job) -> bool:
+        """Whether `finish` waits for no server."""
+        return not (job.claim or job.crash_token)
+
     def finish(self, job: Job, error: BaseException | None, retry: Retry) -> None:
-        record = job.record
         if error is None:
             if self._dedup and job.claim:
                 self._dedup.finish(job.claim)
+            if self.telemetry.on:
+                self.telemetry.count("handled", self.address)
             self._settle(job)
-        elif self._is_stale(job):
+            self._crashes.leave(job, clear=True)
+        else:
+            # First, because a retry in place can start on another thread at once.
+            self._crashes.leave(job, clear=True)
+            self._fail(job, error, retry)
+
+    def interrupt(self, job: Job) -> None:
+        """Its handler was cancelled, which is neither a failure nor a crash."""
+        self._crashes.leave(job, clear=True)
+        self.abandon(job)
+
+    def _fail(self, job: Job, error: BaseException, retry: Retry) -> None:
+        record = job.record
+        if self._is_stale(job):
             log.warning(
                 "message %r in %s failed, and will come again", record.id, self.address, exc_info=error
             )
@@ -159,6 +206,7 @@ class Intake(Pump):
 
     def _retry(self, job: Job, delay: float) -> None:
         record = job.record
+        self.telemetry.count("retried", self.address)
         due = due_time(record, delay) if delay else 0
         if self._ordered or self._broadcast:
             record.attempt += 1
@@ -175,6 +223,7 @@ class Intake(Pump):
         if self._broadcast:
             self._settle(job)
         else:
+            self.telemetry.count("dead_lettered", self.address, reason=why.reason)
             self._release(job)
             dead = replace(job.record, reason=why.reason, error=why.error, failed_at=now_ms(), due=0)
             self._forward(job, self.address.dead_letters, dead)
@@ -220,3 +269,8 @@ class Intake(Pump):
         self.backlog.wait_until_none_taken(timeout)
         self.stop(end - time.monotonic())
         self.join()
+
+    def close_unless_shared(self, timeout: float) -> None:
+        """A broadcast's subscription outlives its consumers."""
+        if not self._broadcast:
+            self.close(timeout)

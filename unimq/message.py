@@ -1,13 +1,15 @@
 """What a handler is given."""
 
-import json
+import builtins
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, TypeVar, overload
 
+from unimq import payload
 from unimq.errors import Reject, Unsupported
 from unimq.record import Record
 
+T = TypeVar("T")
 Settle = Callable[[BaseException | None], None]
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
@@ -48,10 +50,17 @@ class Message:
 
     @property
     def text(self) -> str:
-        return self.body.decode()
+        return payload.to_text(self.body)
 
-    def json(self) -> Any:
-        return json.loads(self.body)
+    @overload
+    def json(self, type: None = None) -> Any: ...
+
+    @overload
+    def json(self, type: builtins.type[T]) -> T: ...
+
+    def json(self, type: builtins.type[T] | None = None) -> Any:
+        """The body parsed, and validated as `type` if one is given. A bad body raises `InvalidBody`."""
+        return payload.from_json(self.body) if type is None else payload.from_typed_json(self.body, type)
 
     def ack(self) -> None:
         """Settle a message from `receive` as done."""

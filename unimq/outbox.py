@@ -39,7 +39,7 @@ class Outbox:
     def __init__(self, broker: Broker, timeout: float) -> None:
         self.link = Link(broker, "publishing to", restores_groups=True)
         self._broker = broker
-        self._timeout = timeout
+        self.timeout = timeout
         self._lock = threading.Lock()
         self._work = threading.Condition(self._lock)
         self._room = threading.Condition(self._lock)
@@ -51,7 +51,7 @@ class Outbox:
         self._thread.start()
 
     def submit(self, address: Address, records: Sequence[Record], *, wait_for_room: bool = True) -> Parcel:
-        parcel = Parcel(address, records, self._timeout)
+        parcel = Parcel(address, records, self.timeout)
         with self._lock:
             self._admit(parcel, wait_for_room and not self.is_own_thread)
             if not self._sending:
@@ -60,7 +60,7 @@ class Outbox:
 
     def publish(self, address: Address, records: Sequence[Record]) -> str:
         self.refuse_own_thread()
-        parcel = Parcel(address, records, self._timeout)
+        parcel = Parcel(address, records, self.timeout)
         with self._lock:
             alone = not (self._line or self._sending)
             self._admit(parcel, True)
@@ -84,16 +84,24 @@ class Outbox:
         if self.is_own_thread:
             raise ConfigError("a future's callback cannot wait for a confirmation. Use submit() there")
 
+    def wait_for_room(self, address: Address, timeout: float) -> None:
+        with self._lock:
+            self._wait_for_room(address, timeout)
+
+    def _wait_for_room(self, address: Address, timeout: float) -> None:
+        if not self._room.wait_for(self.has_room, timeout):
+            raise Unavailable(f"nothing was sent to {address}, as the window is full: {self._problem}")
+
     def _admit(self, parcel: Parcel, wait_for_room: bool) -> None:
-        if wait_for_room and not self._room.wait_for(self._has_room, self._timeout):
-            raise Unavailable(f"nothing was sent to {parcel.address}, as the window is full: {self._problem}")
+        if wait_for_room:
+            self._wait_for_room(parcel.address, self.timeout)
         if self._closing:
             raise Closed("the client is closed")
         self._line.append(parcel)
         self._messages += len(parcel.records)
         self._bytes += parcel.size
 
-    def _has_room(self) -> bool:
+    def has_room(self) -> bool:
         return self._closing or (self._messages < _WINDOW_MESSAGES and self._bytes < _WINDOW_BYTES)
 
     def _run(self) -> None:
@@ -130,7 +138,7 @@ class Outbox:
         for parcel in batch:
             by_address.setdefault(parcel.address, []).append(parcel)
         # The floor keeps one nearly overdue parcel from costing the others their connection.
-        timeout = max(batch[0].deadline - time.monotonic(), min(1.0, self._timeout))
+        timeout = max(batch[0].deadline - time.monotonic(), min(1.0, self.timeout))
         try:
             with self.link.use(timeout) as connection:
                 for address, parcels in by_address.items():

@@ -1,12 +1,12 @@
 """From what a user publishes to a record: encoding and limits."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import TypedDict
 
 from unimq.checks import MAX_DELAY, Duration, seconds
 from unimq.errors import Error, InvalidMessage
+from unimq.payload import to_json
 from unimq.record import Record, after, new_id, now_ms
 
 MAX_BODY = 4_000_000
@@ -14,8 +14,6 @@ MAX_HEADERS = 8192
 MAX_KEY = 255
 
 Headers = Mapping[str, str | int | float | bool]
-
-_to_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 
 
 class PublishOptions(TypedDict, total=False):
@@ -104,7 +102,7 @@ def _encode_body(body: object) -> tuple[bytes, str]:
     if isinstance(body, str):
         return _utf8(body, "the body"), "text/plain; charset=utf-8"
     try:
-        return _to_json(body).encode(), "application/json"
+        return to_json(body).encode(), "application/json"
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidMessage(f"the body must be bytes, text or something JSON can hold: {error}") from None
 

@@ -1,8 +1,9 @@
 """What queues and topics have in common: being published to."""
 
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import Future
+from itertools import takewhile
 from typing import TYPE_CHECKING, Unpack
 
 from unimq.address import Address
@@ -32,14 +33,34 @@ class Publishing(Handle):
 
         The options are `key`, `headers`, `id`, `order_key`, `delay` and `ttl`.
         """
-        return self._client._engine.outbox.publish(self._address, [_one(body, options)])
+        engine, records = self._client._engine, [one_record(body, options)]
+        if not engine.telemetry.on:
+            return engine.outbox.publish(self._address, records)
+        engine.outbox.refuse_own_thread()
+        return engine.outbox.wait(self._submit(records))
 
     def submit(self, body: object, **options: Unpack[PublishOptions]) -> Future[str]:
         """Like `publish`, but it blocks only while too many messages are unconfirmed."""
-        return self._client._engine.outbox.submit(self._address, [_one(body, options)])
+        return self._submit([one_record(body, options)])
+
+    def _submit(self, records: list[Record], *, wait_for_room: bool = True) -> Parcel:
+        engine = self._client._engine
+        if not engine.telemetry.on:
+            return engine.outbox.submit(self._address, records, wait_for_room=wait_for_room)
+        end_span = engine.telemetry.sending(self._address, records)
+        try:
+            parcel = engine.outbox.submit(self._address, records, wait_for_room=wait_for_room)
+        except BaseException as error:
+            end_span(error)
+            raise
+        parcel.add_done_callback(lambda _: end_span(parcel.exception()))
+        return parcel
 
     def publish_many(self, items: Iterable[object]) -> list[str]:
         """Publish bodies or `Outgoing`s in batches. A collection is checked whole before any is sent."""
+        return self._publish_many(items, bool)
+
+    def _publish_many(self, items: Iterable[object], cancelled: Callable[[], bool]) -> list[str]:
         if isinstance(items, str | bytes | bytearray | Mapping) or not isinstance(items, Iterable):
             raise InvalidMessage(
                 f"publish_many takes an iterable of messages, not one {type(items).__name__}"
@@ -59,8 +80,8 @@ class Publishing(Handle):
 
         try:
             try:
-                for batch in batches:
-                    pending.append((outbox.submit(self._address, batch), [record.id for record in batch]))
+                for batch in takewhile(lambda _: not cancelled(), batches):
+                    pending.append((self._submit(batch), [record.id for record in batch]))
                     confirm(everything=False)
             finally:
                 confirm(everything=True)
@@ -69,10 +90,12 @@ class Publishing(Handle):
         return confirmed
 
 
-def _one(body: object, options: PublishOptions) -> Record:
-    if isinstance(body, Outgoing) and not options:
-        return to_record(body)
-    return to_record(Outgoing(body, **options))
+def one_record(body: object, options: PublishOptions) -> Record:
+    if not isinstance(body, Outgoing):
+        return to_record(Outgoing(body, **options))
+    if options:
+        raise InvalidMessage("an Outgoing carries its own options")
+    return to_record(body)
 
 
 def _batches(items: Iterable[object]) -> Iterator[list[Record]]:
@@ -80,7 +103,7 @@ def _batches(items: Iterable[object]) -> Iterator[list[Record]]:
     size = 0
     for index, item in enumerate(items):
         try:
-            record = _one(item, {})
+            record = one_record(item, {})
         except InvalidMessage as error:
             if batch:
                 yield batch

@@ -8,7 +8,7 @@ from functools import partial
 from unimq.backlog import Job
 from unimq.errors import Closed, Unavailable
 from unimq.intake import Intake
-from unimq.message import Message
+from unimq.message import Settle
 from unimq.retry import Retry
 
 #: Once it has something, `receive` ends at the first gap this long in the arrivals...
@@ -25,13 +25,13 @@ class Puller:
         self._keeps_subscription = keeps_subscription
         self._lock = threading.Lock()
         self._intake: Intake | None = None
-        self._unsettled: set[Job] = set()
+        self._unsettled: dict[Job, Intake] = {}
         self._wanted = 0
         self._used_at = 0.0
         self._closed = False
 
-    def receive(self, most: int, timeout: float, retry: Retry) -> list[Message]:
-        end = time.monotonic() + timeout
+    def take(self, most: int, timeout: float, cancelled: Callable[[], bool] = bool) -> list[Job]:
+        end, began_ns = time.monotonic() + timeout, time.time_ns()
         with self._lock:
             if self._closed:
                 raise Closed("the client is closed")
@@ -40,52 +40,69 @@ class Puller:
                 self._intake.backlog.later(_IDLE, partial(self._release_if_idle, self._intake))
             intake = self._intake
             self._wanted += most
+
+        def is_over() -> bool:
+            return self._closed or intake.stopped or cancelled()
+
         jobs: list[Job] = []
         try:
-            while len(jobs) < most and not self._closed:
-                # Messages that wait for a key, a claim or a retry must not use up this call's share.
-                held_up = min(intake.backlog.waiting, 4 * self._wanted + 256)
-                if (need := len(self._unsettled) + self._wanted + held_up) > intake.prefetch:
-                    intake.prefetch = need
-                    intake.wake()
+            while len(jobs) < most and not is_over():
+                self._widen(intake)
                 left = max(0, end - time.monotonic())
-                if job := intake.take(min(left, _GAP), lambda: self._closed):
+                if job := intake.take(min(left, _GAP), is_over):
                     if not jobs:
                         end = min(end, time.monotonic() + _LINGER)
                     jobs.append(job)
                 elif jobs or not left:
                     break
+            if self._closed or intake.stopped:
+                raise Closed("the client was closed during receive")
         except BaseException:
             intake.backlog.put_back(jobs, 0)
             jobs = []
             raise
         finally:
             with self._lock:
-                self._unsettled.update(jobs)
+                self._unsettled |= dict.fromkeys(jobs, intake)
                 self._wanted -= most
                 self._used_at = time.monotonic()
-        if not jobs and (cause := intake.outage.cause):
+        if not jobs and (problem := intake.problem):
             # An empty list would say that the source is empty.
-            raise Unavailable(f"cannot receive from {intake.address}: {cause}")
-        return [intake.message_class(job.record, partial(self._settle, intake, job, retry)) for job in jobs]
+            raise Unavailable(f"cannot receive from {intake.address}: {problem}")
+        if jobs and intake.telemetry.on:
+            intake.telemetry.received(intake.address, [job.record for job in jobs], began_ns)
+        return jobs
 
-    def _settle(self, intake: Intake, job: Job, retry: Retry, error: BaseException | None) -> None:
-        with self._lock:
-            if job not in self._unsettled:
-                return
-            if self._closed:
-                raise Closed("the client is closed, so this message has gone back to the broker")
-            self._unsettled.remove(job)
-            self._used_at = time.monotonic()
-        intake.finish(job, error, retry)
+    def _widen(self, intake: Intake) -> None:
+        # Messages that wait for a key, a claim or a retry must not use up the callers' share.
+        held_up = min(intake.backlog.waiting, 4 * self._wanted + 256)
+        if (need := len(self._unsettled) + self._wanted + held_up) > intake.prefetch:
+            intake.prefetch = need
+            intake.wake()
+
+    def settler(self, job: Job, retry: Retry) -> Settle:
+        settled = threading.Lock()
+
+        def settle(error: BaseException | None) -> None:
+            if settled.acquire(blocking=False):
+                self._used_at = time.monotonic()
+                intake = self._unsettled.pop(job, None)
+                if not intake or intake.stopped:
+                    raise Closed("the client is closed, so this message has gone back to the broker")
+                intake.finish(job, error, retry)
+
+        return settle
+
+    def put_back(self, jobs: list[Job]) -> None:
+        """The caller will never see these."""
+        for job in jobs:
+            if intake := self._unsettled.pop(job, None):
+                intake.backlog.put_back([job], 0)
 
     def _release_if_idle(self, intake: Intake) -> None:
         with self._lock:
-            if (
-                time.monotonic() - self._used_at >= _IDLE
-                and self._can_release(intake)
-                and not intake.backlog.taken
-            ):
+            idle = time.monotonic() - self._used_at >= _IDLE and not intake.backlog.taken
+            if idle and self._can_release(intake):
                 intake.stop(_IDLE)
             elif not self._keeps_subscription:
                 intake.backlog.later(_IDLE / 4, partial(self._release_if_idle, intake))
@@ -108,7 +125,6 @@ class Puller:
 
     def close(self) -> None:
         self._closed = True
-        if intake := self._intake:
-            for job in self._unsettled.copy():
+        for job in self._unsettled.copy():
+            if intake := self._unsettled.pop(job, None):
                 intake.abandon(job)
-            intake.backlog.interrupt_takers()

@@ -20,7 +20,7 @@ class Pump(ABC):
         self.address = address
         self.prefetch = prefetch
         self.session = 0
-        self.outage = Outage(f"consuming from {address}")
+        self.outage = Outage(f"consuming from {address}", broker)
         self._broker = broker
         self._timeout = timeout
         self._deadline = Deadline(timeout)

@@ -5,19 +5,21 @@ from typing import Generic, TypeVar, cast
 
 from unimq.address import Address
 from unimq.checks import Duration, seconds, whole
-from unimq.consumer import Consumer, check_handler
+from unimq.consumer import Consumer
 from unimq.engine import Engine
 from unimq.errors import ConfigError
+from unimq.handlers import check_handler
 from unimq.intake import Intake
-from unimq.message import Message
+from unimq.message import DeadLetter, Message
 from unimq.publishing import Handle
+from unimq.puller import Puller
 from unimq.retry import Retry
 
 M = TypeVar("M", bound=Message)
 
 #: The most that every broker can be asked for.
 MOST_PREFETCH = 30_000
-_DEFAULT_RETRY = Retry()
+DEFAULT_RETRY = Retry()
 
 
 class Reading(Handle, Generic[M]):
@@ -27,30 +29,33 @@ class Reading(Handle, Generic[M]):
         *,
         concurrency: int = 1,
         prefetch: int | None = None,
-        retry: Retry = _DEFAULT_RETRY,
+        retry: Retry = DEFAULT_RETRY,
     ) -> Consumer:
         """Call `handler` for each message, on up to `concurrency` threads. It is live on return.
 
         `prefetch` is how many messages the consumer holds at most, the running ones included.
         """
-        check_handler(handler)
-        prefetch = check_window(concurrency, prefetch)
-        check_retry(retry)
+        check_handler(handler, may_be_async=False)
+        prefetch = check_consume(concurrency, prefetch, retry)
         engine = self._client._engine
         consumer = Consumer(engine, self._subscribe(prefetch), handler, concurrency, retry)
         engine.start(consumer)
         return consumer
 
     def receive(
-        self, max_messages: int = 1, *, timeout: Duration = 5, retry: Retry = _DEFAULT_RETRY
+        self, max_messages: int = 1, *, timeout: Duration = 5, retry: Retry = DEFAULT_RETRY
     ) -> list[M]:
         """Wait up to `timeout` for messages, and return early with what there is. Settle each one."""
+        puller, limit = self._puller(max_messages, timeout, retry)
+        kind = DeadLetter if self._address.dead else Message
+        return [
+            cast(M, kind(job.record, puller.settler(job, retry))) for job in puller.take(max_messages, limit)
+        ]
+
+    def _puller(self, max_messages: int, timeout: Duration, retry: Retry) -> tuple[Puller, float]:
         whole(max_messages, "max_messages", most=MOST_PREFETCH)
-        limit = seconds(timeout, "timeout")
-        check_retry(retry)
-        return cast(
-            list[M], self._client._engine.puller(self._pull_source()).receive(max_messages, limit, retry)
-        )
+        _check_retry(retry)
+        return self._client._engine.puller(self._pull_source()), seconds(timeout, "timeout")
 
     def _subscribe(self, prefetch: int) -> Intake:
         return self._client._engine.subscribe(self._address, prefetch)
@@ -65,7 +70,9 @@ class Reading(Handle, Generic[M]):
         return engine
 
 
-def check_window(concurrency: int, prefetch: int | None) -> int:
+def check_consume(concurrency: int, prefetch: int | None, retry: Retry) -> int:
+    """Returns the prefetch to use."""
+    _check_retry(retry)
     whole(concurrency, "concurrency", most=MOST_PREFETCH // 2)
     if prefetch is None:
         return max(32, 2 * concurrency)
@@ -74,6 +81,6 @@ def check_window(concurrency: int, prefetch: int | None) -> int:
     return prefetch
 
 
-def check_retry(retry: object) -> None:
+def _check_retry(retry: object) -> None:
     if not isinstance(retry, Retry):
         raise ConfigError(f"retry must be a unimq.Retry, such as Retry(times=0), not {type(retry).__name__}")

@@ -20,6 +20,7 @@ from typing import NamedTuple
 
 import unimq
 from unimq.testing.inbox import eventually
+from unimq_contract.blocking import Loop
 
 
 class Entry(NamedTuple):
@@ -79,7 +80,8 @@ class _Application:
         self._ledger = os.open(ledger, os.O_WRONLY | os.O_APPEND)
         self._name, self._path, self._hangs = name, source, options.pop("hangs", False)
         self._options = options
-        self.mq = unimq.connect(url, dedup=dedup)
+        connect = Loop().__enter__().connect if options.pop("asyncio", False) else unimq.connect
+        self.mq = connect(url, dedup=dedup)
         self._source = open_source(self.mq, source, ordered, keys)
 
     def start(self):
@@ -185,7 +187,10 @@ def _main():
 
     threading.Thread(target=announce_and_follow_the_test, daemon=True).start()
     application.start()
-    application.mq.run()
+    if isinstance(application.mq, unimq.Client):
+        application.mq.run()
+    else:
+        application.mq.run_on_this_thread()
 
 
 if __name__ == "__main__":

@@ -64,7 +64,7 @@ class Dedup:
         self._unmarked: set[Claim] = set()
         # A renewal that overtook a release would take the key again.
         self._renewing = threading.Lock()
-        self._outage = Outage("dedup, and so consuming,")
+        self.outage = Outage("dedup, and so consuming,")
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._renew, name="unimq-dedup", daemon=True)
         self._thread.start()
@@ -82,7 +82,7 @@ class Dedup:
         return verdicts
 
     def is_good(self, claim: Claim) -> bool:
-        return not self._outage.cause and claim.held_until > time.monotonic()
+        return not self.outage.cause and claim.held_until > time.monotonic()
 
     def finish(self, claim: Claim) -> None:
         """Mark it before the next handler starts, so that a crash there cannot repeat this one."""
@@ -90,7 +90,7 @@ class Dedup:
             self.store.finish(claim.key, self._window)
         except Error as error:
             self._unmarked.add(claim)
-            self._outage.begin(error)
+            self.outage.begin(error)
         self._held.discard(claim)
         if self._closed.is_set():
             # A handler outlived the client, and the call above opened a new socket.
@@ -100,7 +100,7 @@ class Dedup:
         held = self._held.intersection(claims)
         self._held -= held
         # Where the store cannot be told, the lease runs out by itself.
-        if held and not self._outage.cause and not self._closed.is_set():
+        if held and not self.outage.cause and not self._closed.is_set():
             with self._renewing, suppress(Error):
                 self.store.release([(claim.key, claim.owner) for claim in held])
 
@@ -111,9 +111,9 @@ class Dedup:
             self._mark_late()
             verdicts = self.store.claim([(claim.key, claim.owner) for claim in claims], self._lease)
         except Error as error:
-            self._outage.begin(error)
+            self.outage.begin(error)
             return [Verdict.BUSY] * len(claims)
-        self._outage.end()
+        self.outage.end()
         for claim, verdict in zip(claims, verdicts, strict=True):
             claim.held_until = good_until if verdict is Verdict.MINE else 0.0
         return verdicts

@@ -1,0 +1,248 @@
+"""The contract through `unimq.aio`: the threaded client's own tests, and what only asyncio has."""
+
+import asyncio
+import inspect
+import logging
+import threading
+from contextlib import ExitStack
+
+import pytest
+
+import unimq
+import unimq.aio
+from unimq_contract import test_dedup, test_lifecycle, test_management, test_pull, test_retries, test_routing
+from unimq_contract.blocking import Loop
+from unimq_contract.relay import Relay
+from unimq_contract.support import NEVER, listen, until_marker, with_option
+
+#: These are about what only the threaded client does, or are slow and never reach this client's own code.
+_NOT_REPEATED = {
+    "test_handler_that_would_not_run_is_an_error",
+    "test_handlers_run_in_parallel_up_to_concurrency",
+    "test_distinct_names_never_share_messages",
+    "test_groups_with_similar_names_are_separate",
+    "test_names_that_a_broker_reserves_work",
+    "test_wildcards_match_one_word_or_any_number_in_any_position",
+    "test_bad_name_is_refused",
+}
+
+
+def _repeated(*modules):
+    tests = {
+        name: test for module in modules for name, test in vars(module).items() if name.startswith("test_")
+    }
+    return {
+        name: staticmethod(test)
+        for name, test in tests.items()
+        if name not in _NOT_REPEATED and "spawn" not in inspect.signature(test).parameters
+    }
+
+
+class _ThroughAsyncio:
+    @pytest.fixture
+    def connect(self, server):
+        with Loop() as loop, ExitStack() as stack:
+
+            def connect(url=None, **options):
+                client = loop.connect(url or server.url, **{"dedup": ""} | options)
+                stack.callback(client.close, 10)
+                return client
+
+            yield connect
+
+
+class _WithDedup(_ThroughAsyncio):
+    @pytest.fixture
+    def client(self, connect, redis_url):
+        return connect(dedup=redis_url)
+
+
+TestRouting = type("TestRouting", (_ThroughAsyncio,), _repeated(test_routing))
+TestRetries = type("TestRetries", (_ThroughAsyncio,), _repeated(test_retries))
+TestDedup = type("TestDedup", (_WithDedup,), _repeated(test_dedup))
+
+
+class TestShutdown(_ThroughAsyncio):
+    test_handler_can_publish_and_close = staticmethod(test_lifecycle.test_handler_can_publish_and_close)
+    test_close_ends_by_its_timeout = staticmethod(
+        test_lifecycle.test_close_ends_by_its_timeout_under_a_stuck_handler
+    )
+    test_close_confirms_what_was_submitted = staticmethod(
+        test_lifecycle.test_close_confirms_what_was_submitted
+    )
+    test_sigterm = staticmethod(test_lifecycle.test_sigterm_mid_handler_finishes_acknowledges_and_exits_zero)
+
+    @pytest.fixture
+    def spawn(self, spawn):
+        return lambda *args, **options: spawn(*args, asyncio=True, **options)
+
+
+class TestOtherCalls(_ThroughAsyncio):
+    test_receive = staticmethod(test_pull.test_only_the_first_settlement_counts)
+    test_receive_from_broadcast = staticmethod(test_pull.test_broadcast_can_be_received_from)
+    test_purge = staticmethod(test_management.test_purge_empties_one_source_and_says_how_many)
+    test_ping = staticmethod(test_management.test_ping_returns_while_the_broker_answers)
+
+
+def run(server, story, dedup="", **options):
+    async def main():
+        async with asyncio.timeout(90), unimq.aio.connect(server.url, dedup=dedup, **options) as mq:
+            return await story(mq)
+
+    return asyncio.run(main())
+
+
+def test_a_thousand_handlers_run_at_once_on_the_callers_loop_with_no_thread_each(server, redis_url, name):
+    async def story(mq):
+        queue, together, threads = mq.queue(name), asyncio.Barrier(1001), set()
+
+        async def handler(message):
+            threads.add(threading.current_thread())
+            await together.wait()
+
+        await queue.publish_many(range(1000))
+        before = threading.active_count()
+        await queue.consume(handler, concurrency=1000)
+        await together.wait()
+        assert threads == {threading.main_thread()}
+        assert threading.active_count() < before + 20
+
+    run(server, story, redis_url)
+
+
+def test_handler_cancelled_at_shutdown_spends_no_attempt(server, connect, redis_url, name):
+    async def story(mq):
+        started, cancelled = asyncio.Event(), asyncio.Event()
+
+        async def endless(message):
+            started.set()
+            try:
+                await asyncio.Future()
+            finally:
+                cancelled.set()
+
+        await mq.queue(name).consume(endless, retry=NEVER)
+        await started.wait()
+        await mq.close(timeout=0.1)
+        assert cancelled.is_set()
+
+    queue = connect(dedup=redis_url).queue(name)
+    queue.publish("again")
+    # More often than a message may crash.
+    for _ in range(5):
+        run(server, story, redis_url)
+    assert listen(queue).wait(1)[0].attempt == 1
+    assert queue.dead_letters.depth() == 0
+
+
+def test_cancelling_receive_publish_or_run_loses_nothing(server, name):
+    async def cancel_soon(call, steps):
+        task = asyncio.ensure_future(call)
+        await asyncio.sleep(steps / 100)
+        task.cancel()
+        await asyncio.wait([task])
+        return None if task.cancelled() else task.result()
+
+    async def story(mq):
+        queue, texts = mq.queue(name), []
+        await cancel_soon(mq.run(), 1)
+        await queue.publish_many(str(n) for n in range(20))
+        for steps in range(8):
+            for message in await cancel_soon(queue.receive(100, timeout=30), steps) or []:
+                texts.append(message.text)
+                await message.ack()
+        await cancel_soon(queue.publish("cancelled"), 0)
+        await queue.publish("marker")
+        while "marker" not in texts or len(texts) < 22:
+            for message in await queue.receive(100):
+                texts.append(message.text)
+                await message.ack()
+        assert sorted(texts) == sorted([*map(str, range(20)), "cancelled", "marker"])
+
+    run(server, story)
+
+
+def test_any_kind_of_callable_really_runs(server, client, name):
+    async def story(mq):
+        calls, ran = asyncio.Queue(), []
+
+        async def coroutine(message):
+            calls.put_nowait(message.text)
+
+        async def cancels_itself(message):
+            raise asyncio.CancelledError
+
+        async def items():
+            for text in ("lambda", "plain", "cancels", "generator"):
+                yield text
+
+        handlers = {
+            "lambda": coroutine,
+            "plain": lambda _: ran.append(threading.current_thread()),
+            "cancels": cancels_itself,
+            "generator": lambda _: (n for n in ()),
+        }
+        queue = mq.queue(name)
+        await queue.consume(lambda message: handlers[message.text](message), retry=NEVER)
+        await queue.publish_many(items())
+        assert await calls.get() == "lambda"
+        letters = []
+        while len(letters) < 2:
+            letters += await queue.dead_letters.receive(2)
+        assert [letter.error.split(":")[0] for letter in letters] == ["CancelledError", "ConfigError"]
+        assert len(ran) == 1 and threading.main_thread() not in ran
+        assert (await queue.consume(coroutine)).health()
+
+    run(server, story)
+
+
+@pytest.mark.networked
+def test_full_window_and_reconnect_do_not_block_the_loop(server, client, name, caplog):
+    """A frozen link holds publishers for seconds, so any blocking would trip asyncio's debug mode."""
+
+    async def main():
+        asyncio.get_running_loop().slow_callback_duration = 1.5
+        async with unimq.aio.connect(relay.url, dedup="") as mq:
+            queue, futures = mq.queue(name, ordered=True), []
+            consumer = await mq.queue(f"{name}-idle").consume(print)
+            await queue.depth()
+            await asyncio.to_thread(relay.freeze)
+
+            async def publish():
+                for n in range(2200):
+                    futures.append(await queue.submit(n, order_key="k"))
+                    await asyncio.sleep(0)
+
+            publishing = asyncio.create_task(publish())
+            while consumer.health() or len(futures) < 2000:
+                await asyncio.sleep(0.05)
+            assert not publishing.done()
+            await asyncio.to_thread(relay.thaw)
+            await publishing
+            while not consumer.health():
+                await asyncio.sleep(0.05)
+            return await asyncio.gather(*futures)
+
+    caplog.set_level(logging.WARNING, "asyncio")
+    with Relay(with_option(server.url, "heartbeat=1")) as relay:
+        ids = asyncio.run(main(), debug=True)
+    assert [record.getMessage() for record in caplog.records if record.name == "asyncio"] == []
+    queue = client.queue(name, ordered=True)
+    inbox = listen(queue)
+    until_marker(inbox, queue, order_key="k")
+    assert list(dict.fromkeys(message.id for message in inbox.messages))[:2200] == ids
+
+
+def test_close_leaves_no_thread_or_task(server, redis_url, name):
+    async def story(mq):
+        topic, heard = mq.topic(name), asyncio.Queue()
+        await (await topic.group("g")).consume(heard.put, concurrency=3)
+        await (await topic.broadcast()).consume(lambda _: None)
+        await topic.publish("x")
+        await heard.get()
+        await mq.close()
+        assert asyncio.all_tasks() == {asyncio.current_task()}
+
+    threads = set(threading.enumerate())
+    run(server, story, redis_url)
+    assert set(threading.enumerate()) <= threads

@@ -1,0 +1,127 @@
+"""Dataclasses and Pydantic models as bodies."""
+
+import enum
+import subprocess
+import sys
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from decimal import Decimal
+from uuid import UUID
+
+import pydantic
+import pytest
+
+import unimq
+from unimq.testing import Inbox, eventually
+
+
+class Size(enum.Enum):
+    LARGE = "L"
+
+
+@dataclass
+class Line:
+    sku: UUID
+    price: Decimal
+    size: Size
+
+
+class Order(pydantic.BaseModel):
+    placed_at: datetime = pydantic.Field(alias="placedAt")
+    lines: list[Line]
+
+
+SECRET = "confidential"
+LINE = Line(UUID(int=7), Decimal("0.10"), Size.LARGE)
+ORDER = Order(placedAt=datetime(2026, 1, 2, 3, 4, 5, 6, UTC), lines=[LINE])
+
+
+@pytest.fixture
+def queue():
+    with unimq.connect("memory://typed", dedup="") as client:
+        queue = client.queue("q")
+        yield queue
+        queue.delete()
+
+
+@pytest.mark.parametrize(
+    ("value", "kind"), [(ORDER, Order), (LINE, Line), ({"a": [LINE]}, dict[str, list[Line]])]
+)
+def test_typed_body_comes_back_equal(queue, value, kind):
+    queue.publish(value)
+    [message] = queue.receive()
+    assert (message.json(kind), message.content_type) == (value, "application/json")
+    message.ack()
+
+
+def test_typed_body_is_plain_json_with_exact_decimals(queue):
+    queue.publish(ORDER)
+    [message] = queue.receive()
+    line = {"sku": "00000000-0000-0000-0000-000000000007", "price": "0.10", "size": "L"}
+    assert message.json() == {"placedAt": "2026-01-02T03:04:05.000006Z", "lines": [line]}
+    message.ack()
+
+
+@dataclass
+class Reading:
+    value: float
+
+
+@pytest.mark.parametrize(
+    "bad", [Reading(float("nan")), Reading(object()), iter([1]), {"a": (n for n in [1])}]
+)
+def test_body_that_json_cannot_hold_is_refused(queue, bad):
+    with pytest.raises(unimq.InvalidMessage):
+        queue.publish(bad)
+
+
+@pytest.mark.parametrize(
+    ("body", "read", "cause"),
+    [
+        ({"placedAt": SECRET, "lines": []}, lambda m: m.json(Order), "valid Order: placedAt: "),
+        (
+            {"placedAt": 0, "lines": [{"sku": SECRET}]},
+            lambda m: m.json(Order),
+            "lines.0.price: Field required",
+        ),
+        (SECRET, lambda m: m.json(Order), "Invalid JSON"),
+        (SECRET, lambda m: m.json(), "not JSON"),
+        (SECRET.encode() + b"\xff", lambda m: m.text, "not UTF-8 at byte 12"),
+    ],
+)
+def test_bad_body_is_rejected_at_once_naming_the_field_but_not_its_value(queue, caplog, body, read, cause):
+    queue.consume(inbox := Inbox(read))
+    queue.publish(body)
+    [letter] = eventually(queue.dead_letters.peek)
+    assert (letter.reason, len(inbox.failures)) == ("rejected", 1)
+    assert cause in letter.error
+    assert SECRET not in letter.error + caplog.text
+
+
+def test_handler_may_catch_a_bad_body(queue):
+    def lenient(message):
+        with pytest.raises(ValueError, match="lines"):
+            message.json(Order)
+
+    queue.consume(inbox := Inbox(lenient))
+    queue.publish({})
+    assert inbox.wait(1) and queue.dead_letters.depth() == 0
+
+
+def test_byte_order_mark_is_ignored(queue):
+    queue.publish(b'\xef\xbb\xbf{"value": 1.5}\r\n')
+    [message] = queue.receive()
+    assert (message.json(), message.json(Reading)) == ({"value": 1.5}, Reading(1.5))
+    message.ack()
+
+
+def test_type_checkers_know_the_result(tmp_path, request):
+    program = tmp_path / "program.py"
+    program.write_text(
+        "import unimq\nclass Order: ...\n"
+        "def handle(message: unimq.Message) -> None:\n"
+        "    reveal_type(message.json(Order))\n    reveal_type(message.json(list[Order]))\n"
+    )
+    command = [sys.executable, "-m", "mypy", program]
+    checked = subprocess.run(command, cwd=request.config.rootpath, capture_output=True, text=True, check=True)
+    assert '"program.Order"' in checked.stdout and "list[program.Order]" in checked.stdout

@@ -1,0 +1,74 @@
+"""Between an event loop and the engine's threads."""
+
+import asyncio
+import contextvars
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from typing import TypeVar
+
+from unimq.errors import Closed, ConfigError
+
+T = TypeVar("T")
+
+#: Threads are made only as needed. The loop's own few would be used up by a handful of `receive` calls.
+_MOST_CALLS = 1024
+
+
+class Bridge:
+    def __init__(self) -> None:
+        self.loop = asyncio.get_running_loop()
+        self._threads = ThreadPoolExecutor(_MOST_CALLS, "unimq-call")
+        self._posted: deque[Callable[[], object]] = deque()
+        self._ringing = False
+
+    def check_loop(self) -> None:
+        if asyncio.get_running_loop() is not self.loop:
+            raise ConfigError("this client belongs to another event loop. Connect on this one")
+
+    async def call(self, action: Callable[[], T], undo: Callable[[T], object] | None = None) -> T:
+        """Run a blocking call on a thread. If the caller is cancelled, `undo` gets the late result."""
+        self.check_loop()
+        try:
+            work = self._threads.submit(contextvars.copy_context().run, action)
+        except RuntimeError:
+            raise Closed("the client is closed") from None
+        try:
+            return await asyncio.shield(self.watch(work))
+        except asyncio.CancelledError:
+            if undo:
+                with suppress(RuntimeError):
+                    self._threads.submit(lambda: undo(work.result()))
+            raise
+
+    def watch(self, work: Future[T]) -> asyncio.Future[T]:
+        """Cancelling the result leaves the work alone."""
+        future = self.loop.create_future()
+
+        def copy_outcome() -> None:
+            if not future.done():
+                if error := work.exception():
+                    future.set_exception(error)
+                else:
+                    future.set_result(work.result())
+
+        work.add_done_callback(lambda _: self.post(copy_outcome))
+        return future
+
+    def post(self, action: Callable[[], object]) -> None:
+        """Run it on the loop. One wake-up carries all that is posted meanwhile."""
+        self._posted.append(action)
+        if not self._ringing:
+            self._ringing = True
+            # A loop that has closed has nobody left to tell.
+            with suppress(RuntimeError):
+                self.loop.call_soon_threadsafe(self._deliver)
+
+    def _deliver(self) -> None:
+        self._ringing = False
+        for _ in range(len(self._posted)):
+            self._posted.popleft()()
+
+    async def close(self) -> None:
+        await asyncio.to_thread(self._threads.shutdown)

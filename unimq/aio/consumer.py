@@ -1,0 +1,189 @@
+"""Running a handler as tasks on the caller's loop."""
+
+import asyncio
+import contextvars
+import inspect
+import time
+from collections import deque
+from collections.abc import Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from typing import Any, Self
+
+from unimq.aio.bridge import Bridge
+from unimq.backlog import Job
+from unimq.checks import Duration, seconds
+from unimq.crashes import Turn
+from unimq.handlers import ASK_AGAIN, Health, check_result, health, is_async
+from unimq.intake import Intake
+from unimq.retry import Retry
+
+#: A backlog of handlers that never wait still gives the loop's other tasks a turn this often.
+_SLICE = 0.002
+#: For the calls to Redis and the broker around a handler. More would only queue at the server.
+_HELPERS = 8
+_TO_UNWIND = 1.0
+
+_in_handler = contextvars.ContextVar("in_handler", default=False)
+
+
+async def await_closing(closing: asyncio.Task[None]) -> None:
+    """A handler cannot wait for its own end, and a cancelled caller must not leave things half closed."""
+    if not _in_handler.get():
+        await asyncio.shield(closing)
+
+
+def start_closing(work: Coroutine[None, None, None]) -> asyncio.Task[None]:
+    return asyncio.create_task(work, context=contextvars.Context())
+
+
+class Consumer:
+    """A running `consume`."""
+
+    def __init__(
+        self,
+        bridge: Bridge,
+        intake: Intake,
+        handler: Callable[[Any], object],
+        concurrency: int,
+        retry: Retry,
+        on_closed: Callable[["Consumer"], object],
+    ) -> None:
+        self._bridge = bridge
+        self._intake = intake
+        self._handler = handler
+        self._retry = retry
+        self._on_closed = on_closed
+        self._helpers = ThreadPoolExecutor(_HELPERS, "unimq-settle")
+        # A plain function may block, so it gets a thread.
+        self._threads = None if is_async(handler) else ThreadPoolExecutor(concurrency, "unimq-handler")
+        self._idle: deque[asyncio.Future[None]] = deque()
+        self._closing: asyncio.Task[None] | None = None
+        self._give_way_at = 0.0
+        intake.backlog.listeners.append(self._on_ready)
+        self._workers = [asyncio.create_task(self._work()) for _ in range(concurrency)]
+
+    def _on_ready(self) -> None:
+        self._bridge.post(lambda: self._wake(self._intake.backlog.ready))
+
+    def _wake(self, count: int) -> None:
+        while count and self._idle:
+            if not (worker := self._idle.popleft()).done():
+                worker.set_result(None)
+                count -= 1
+
+    async def _work(self) -> None:
+        _in_handler.set(True)
+        while not self._closing:
+            if job := self._intake.backlog.take(0, bool):
+                await self._handle(job)
+                if time.monotonic() > self._give_way_at:
+                    await asyncio.sleep(0)
+                    self._give_way_at = time.monotonic() + _SLICE
+            else:
+                self._idle.append(idle := self._bridge.loop.create_future())
+                await idle
+
+    async def _handle(self, job: Job) -> None:
+        intake = self._intake
+        if not (intake.admit_quickly(job) or await self._admit(job)):
+            return
+        try:
+            error = await self._run(job)
+        except asyncio.CancelledError:
+            self._helpers.submit(intake.interrupt, job)
+            raise
+        if intake.finishes_quickly(job):
+            intake.finish(job, error, self._retry)
+        else:
+            await self._bridge.watch(self._helpers.submit(intake.finish, job, error, self._retry))
+
+    async def _admit(self, job: Job) -> bool:
+        intake = self._intake
+        asking = self._helpers.submit(intake.admit, job)
+        try:
+            while (turn := await self._bridge.watch(asking)) is Turn.WAIT:
+                await asyncio.sleep(ASK_AGAIN)
+                asking = self._helpers.submit(intake.admit, job, bool(self._closing))
+        except asyncio.CancelledError:
+            self._helpers.submit(lambda: None if asking.result() is Turn.PASS else intake.interrupt(job))
+            raise
+        return turn is Turn.RUN
+
+    async def _run(self, job: Job) -> BaseException | None:
+        intake, task = self._intake, asyncio.current_task()
+        try:
+            with (
+                intake.telemetry.processing(intake.address, job.record)
+                if intake.telemetry.on
+                else nullcontext()
+            ):
+                message = intake.message_class(job.record)
+                if self._threads:
+                    in_context = contextvars.copy_context().run
+                    result = await self._bridge.watch(self._threads.submit(in_context, self._call, message))
+                else:
+                    result = self._handler(message)
+                if inspect.isawaitable(result):
+                    result = await result
+                if result is not None:
+                    check_result(result)
+        except BaseException as error:
+            # A CancelledError that nobody aimed at this task is the handler's own failure.
+            if task and task.cancelling():
+                raise asyncio.CancelledError from error
+            return error
+        return None
+
+    def _call(self, message: object) -> object:
+        try:
+            return self._handler(message)
+        except StopIteration as error:
+            # An asyncio future cannot carry this one.
+            raise RuntimeError("the handler raised StopIteration") from error
+
+    def health(self) -> Health:
+        """For a readiness probe. It asks no server, so it answers at once."""
+        return health(self._intake, bool(self._closing) or any(worker.done() for worker in self._workers))
+
+    async def close(self, timeout: Duration = 30) -> None:
+        """Let running handlers finish, cancel those that outlast `timeout`, and return the rest.
+
+        Inside a handler it returns at once, and the closing goes on behind it.
+        """
+        await await_closing(self._start_closing(seconds(timeout, "timeout")))
+
+    def _start_closing(self, timeout: float) -> asyncio.Task[None]:
+        self._closing = self._closing or start_closing(self._close(timeout))
+        return self._closing
+
+    async def _close(self, timeout: float) -> None:
+        end, intake = time.monotonic() + timeout, self._intake
+        intake.backlog.listeners.remove(self._on_ready)
+        self._wake(len(self._idle))
+        _, late = await asyncio.wait(self._workers, timeout=timeout)
+        for worker in late:
+            worker.cancel()
+        if late:
+            await asyncio.wait(late, timeout=_TO_UNWIND)
+
+        def finish() -> None:
+            if all(worker.done() for worker in late):
+                self._helpers.shutdown()
+            if self._threads:
+                self._threads.shutdown(wait=not late)
+            intake.close_unless_shared(max(0, end - time.monotonic()))
+
+        try:
+            await self._bridge.call(finish)
+        finally:
+            self._on_closed(self)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def __repr__(self) -> str:
+        return f"<Consumer of {self._intake.address}>"

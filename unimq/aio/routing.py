@@ -1,0 +1,134 @@
+"""Queues, topics, groups and broadcasts, for asyncio."""
+
+import asyncio
+from collections.abc import AsyncIterable, Iterable, Iterator
+from typing import Any, Self, Unpack
+
+import unimq
+from unimq.aio.consumer import await_closing, start_closing
+from unimq.aio.reading import AsyncReading, DeadLetters, Handle, Message
+from unimq.checks import Duration, seconds
+from unimq.outgoing import Headers, PublishOptions
+from unimq.port import Depth
+from unimq.publishing import Publishing, one_record
+from unimq.routing import Durable
+
+
+class AsyncPublishing(Handle[Any]):
+    async def publish(self, body: object, **options: Unpack[PublishOptions]) -> str:
+        """Send a message and wait until the broker has stored it. Returns its ID."""
+        return await (await self.submit(body, **options))
+
+    async def submit(self, body: object, **options: Unpack[PublishOptions]) -> asyncio.Future[str]:
+        """Waits only while too many messages are unconfirmed. Await the result for the confirmation."""
+        target: Publishing = self._blocking
+        self._bridge.check_loop()
+        records, line = [one_record(body, options)], self._client._waiting_for_room
+        outbox = target._client._engine.outbox
+        if line.locked() or not outbox.has_room():
+            end = self._bridge.loop.time() + outbox.timeout
+            async with line:
+                if not outbox.has_room():
+                    left = end - self._bridge.loop.time()
+                    await self._bridge.call(lambda: outbox.wait_for_room(target._address, left))
+        return self._bridge.watch(target._submit(records, wait_for_room=False))
+
+    async def publish_many(self, items: Iterable[object] | AsyncIterable[object]) -> list[str]:
+        """Publish bodies or `Outgoing`s in batches. A plain iterable is read on another thread."""
+        target: Publishing = self._blocking
+        loop, cancelled = self._bridge.loop, False
+
+        def read(source: AsyncIterable[object]) -> Iterator[object]:
+            iterator, end = aiter(source), object()
+
+            async def following() -> object:
+                return await anext(iterator, end)
+
+            while (
+                not cancelled
+                and (item := asyncio.run_coroutine_threadsafe(following(), loop).result()) is not end
+            ):
+                yield item
+
+        source = read(items) if isinstance(items, AsyncIterable) else items
+        try:
+            return await self._bridge.call(lambda: target._publish_many(source, lambda: cancelled))
+        finally:
+            cancelled = True
+
+
+class AsyncDurable(AsyncReading[unimq.Message, Message]):
+    _blocking: Durable
+    _received = Message
+
+    @property
+    def dead_letters(self) -> DeadLetters:
+        return DeadLetters(self._client, self._blocking.dead_letters)
+
+    async def depth(self) -> Depth:
+        return await self._manage(self._blocking.depth)
+
+    async def purge(self) -> int:
+        return await self._manage(self._blocking.purge)
+
+    async def delete(self) -> None:
+        """Remove it from the broker with its messages and dead letters, closing this client's consumers."""
+        await self._bridge.call(self._blocking.delete)
+        await self._client._close_consumers(lambda consumer: consumer._intake.stopped, 0)
+
+
+class Queue(AsyncPublishing, AsyncDurable):
+    """Point to point. It is declared when it is first used."""
+
+
+class Group(AsyncDurable):
+    """A durable share of a topic. Its members divide the work."""
+
+
+class Broadcast(AsyncReading[unimq.Message, Message]):
+    """This instance's own copy of a topic, from now until it closes."""
+
+    _blocking: unimq.Broadcast
+    _received = Message
+    _closing: asyncio.Task[None] | None = None
+
+    async def close(self, timeout: Duration = 30) -> None:
+        self._closing = self._closing or start_closing(self._close(seconds(timeout, "timeout")))
+        await await_closing(self._closing)
+
+    async def _close(self, timeout: float) -> None:
+        if not (intake := self._blocking._intake).stopped:
+            await self._client._close_consumers(lambda consumer: consumer._intake is intake, timeout)
+            await self._bridge.call(lambda: self._blocking.close(0))
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+
+class Topic(AsyncPublishing):
+    """Copies each message to every matching group and broadcast."""
+
+    _blocking: unimq.Topic
+
+    async def group(
+        self,
+        name: str,
+        keys: Iterable[str] | None = None,
+        headers: Headers | None = None,
+        where: str | None = None,
+        ordered: bool = False,
+    ) -> Group:
+        """Declare a group. It collects from now on, with or without consumers."""
+        group = await self._bridge.call(lambda: self._blocking.group(name, keys, headers, where, ordered))
+        return Group(self._client, group)
+
+    async def broadcast(
+        self, keys: Iterable[str] | None = None, headers: Headers | None = None, where: str | None = None
+    ) -> Broadcast:
+        opened = await self._bridge.call(
+            lambda: self._blocking.broadcast(keys, headers, where), undo=lambda broadcast: broadcast.close(0)
+        )
+        return Broadcast(self._client, opened)
