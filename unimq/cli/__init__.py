@@ -41,3 +41,30 @@ def demo(
     from unimq.cli.demo import run
 
     run(target, as_json)
+
+
+@app.command()
+def move(
+    addresses: Annotated[
+        list[str],
+        typer.Argument(metavar="ADDRESS...", help="`jobs` for a queue, `signups/sms` for a group."),
+    ],
+    source_url: Annotated[
+        str, typer.Option("--from", envvar="UNIMQ_URL", metavar="URL", help="The old broker.")
+    ],
+    target_url: Annotated[str, typer.Option("--to", metavar="URL", help="The new broker.")],
+    follow: Annotated[bool, typer.Option("--follow", help="Keep forwarding until a signal.")] = False,
+    ordered: Annotated[
+        bool | None,
+        typer.Option(
+            "--ordered/--unordered",
+            help="How the sources are ordered, where the old broker cannot tell.",
+            show_default=False,
+        ),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")] = False,
+) -> None:
+    """Carry backlogs and dead letters to another broker."""
+    from unimq.cli.move import run
+
+    run(addresses, source_url, target_url, follow, ordered, as_json)
