@@ -26,15 +26,23 @@ signal.signal = _listen
 """
 
 
+@pytest.fixture(scope="module", autouse=True)
+def local_runtime():
+    """These tests reach into servers as only the local runtime allows, even where an engine answers."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("UNIMQ_RUNTIME", "local")
+        yield
+
+
 @pytest.fixture
 def python(tmp_path):
-    """Runs Python in an empty folder, with no UNIMQ_ variable but those given."""
+    """Runs Python in an empty folder, with no UNIMQ_ variable but the runtime and those given."""
 
     def python(*arguments, stdout=subprocess.PIPE, **variables):
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("UNIMQ_")}
         return subprocess.run(
             [sys.executable, *map(str, arguments)],
-            env=inherited | variables,
+            env=inherited | {"UNIMQ_RUNTIME": "local"} | variables,
             cwd=tmp_path,
             stdin=subprocess.DEVNULL,
             stdout=stdout,

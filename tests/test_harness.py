@@ -146,7 +146,7 @@ def test_kill_is_abrupt_and_restart_is_clean_at_the_same_address():
     with start("redis") as server:
         url = server.url
         redis.from_url(url).set("saved at shutdown", 1)
-        os.kill(server.pids[0], signal.SIGSTOP)
+        server.freeze()
         server.restart()
         redis.from_url(url).set("never saved", 1)
         server.kill()
@@ -155,6 +155,15 @@ def test_kill_is_abrupt_and_restart_is_clean_at_the_same_address():
         assert redis.from_url(url).keys() == [b"saved at shutdown"]
     with pytest.raises(unimq.Closed):
         server.restart()
+
+
+def test_frozen_server_answers_only_after_thaw():
+    with start("redis") as server:
+        process = psutil.Process(server.pids[0])
+        server.freeze()
+        wait_until(lambda: process.status() == psutil.STATUS_STOPPED)
+        server.thaw()
+        assert redis.from_url(server.url).ping()
 
 
 def test_port_of_a_killed_server_is_not_given_to_another(monkeypatch):
@@ -221,6 +230,8 @@ def test_bad_arguments_are_config_errors(tmp_path, monkeypatch):
         start("redis", tls=Tls(*[tmp_path / "absent"] * 3))
     with pytest.raises(unimq.ConfigError, match="group:artifact:version"):
         maven.classpath("org.slf4j:slf4j-api")
+    with pytest.raises(unimq.ConfigError, match="unknown runtime"):
+        start("redis", runtime="cloud")
     monkeypatch.setenv("UNIMQ_RUNTIME", "cloud")
     with pytest.raises(unimq.ConfigError, match="UNIMQ_RUNTIME"):
         start("redis")

@@ -24,7 +24,9 @@ class Adapter:
     connection: str
     #: A subclass of `unimq.testing.Server`.
     server: str
-    #: What `pip install` needs to make those two importable.
+    #: A `unimq.testing.Recipe`, if the server can also run in containers.
+    container: str | None = None
+    #: What `pip install` needs to make those importable.
     requirement: str
     takes_path: bool = False
 

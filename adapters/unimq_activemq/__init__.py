@@ -7,5 +7,6 @@ adapter = Adapter(
     tls_schemes={"stomp+ssl": 61612},
     connection="unimq_activemq.connection:ActiveMQConnection",
     server="unimq_activemq.server:ActiveMQServer",
+    container="unimq_activemq.container:recipe",
     requirement="unimq[activemq]",
 )

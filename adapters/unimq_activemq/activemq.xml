@@ -1,5 +1,5 @@
 <!-- The policies of the distribution's activemq.xml, without JMX and the web console.
-     Launcher.java adds the connectors. -->
+     Launcher.java or container.py adds the connectors. -->
 <beans xmlns="http://www.springframework.org/schema/beans"
        xmlns:xsi="http://www.w3.org/2001/XMLSchema-instance"
        xsi:schemaLocation="http://www.springframework.org/schema/beans http://www.springframework.org/schema/beans/spring-beans.xsd

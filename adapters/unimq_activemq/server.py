@@ -1,38 +1,54 @@
 """The recipe for a throwaway ActiveMQ Classic broker."""
 
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
+from urllib.parse import urlencode
 
 from unimq.testing import LocalServer, java
 from unimq.testing.ports import HOST
+from unimq.testing.server import Setting, as_text
 
 VERSION = "6.3.3"
-JARS = (
-    f"org.apache.activemq:activemq-broker:{VERSION}",
-    f"org.apache.activemq:activemq-stomp:{VERSION}",
-    f"org.apache.activemq:activemq-kahadb-store:{VERSION}",
-    f"org.apache.activemq:activemq-spring:{VERSION}",
-    "org.springframework:spring-context:7.0.9",
-    "org.slf4j:slf4j-simple:2.0.17",
-    # Optional for Maven but part of the distribution. STOMP needs them for advisories and map messages.
-    "com.thoughtworks.xstream:xstream:1.4.21",
-    "org.codehaus.jettison:jettison:1.5.7",
-)
-STOCK_CONNECTOR_OPTIONS = "maximumConnections=1000&wireFormat.maxFrameSize=10485760"
+PARTS = ("broker", "stomp", "kahadb-store", "spring")
+STOCK_CONNECTOR_OPTIONS = {"maximumConnections": "1000", "wireFormat.maxFrameSize": "10485760"}
 HERE = Path(__file__).parent
 
 
+def jars(version: str) -> list[str]:
+    return [
+        *(f"org.apache.activemq:activemq-{part}:{version}" for part in PARTS),
+        f"org.springframework:spring-context:{'5.3.39' if version.startswith('5.') else '7.0.9'}",
+        "org.slf4j:slf4j-simple:2.0.17",
+        # Optional for Maven but part of the distribution. STOMP needs them for advisories and map messages.
+        "com.thoughtworks.xstream:xstream:1.4.21",
+        "org.codehaus.jettison:jettison:1.5.7",
+    ]
+
+
+JARS = jars(VERSION)
+
+
+def split_settings(settings: Mapping[str, Setting]) -> tuple[dict[str, str], str]:
+    """The broker's properties, and the query of the connectors' URIs."""
+    properties = as_text(settings)
+    options = {name: properties.pop(name) for name in settings if name.startswith("transport.")}
+    return properties, urlencode(STOCK_CONNECTOR_OPTIONS | options)
+
+
 class ActiveMQServer(LocalServer):
+    fetches_versions = True
     #: Where Java clients connect.
     openwire_url: str
 
     def launch(self) -> None:
-        jvm = java.command(HERE / "Launcher.java", *JARS)
+        jvm = java.command(HERE / "Launcher.java", *jars(self.options.version or VERSION))
         self.url = self.make_url("stomp", "stomp+ssl")
         self.openwire_url = f"{'ssl' if self.options.tls else 'tcp'}://{HOST}:{self.reserve_ports()}"
         shutil.copy(HERE / "activemq.xml", self.folder)
-        self.write("launcher.properties", *java.properties(self._launcher_properties()))
-        self.write("settings.properties", *java.properties(self.settings()))
+        properties, query = split_settings(self.options.settings)
+        self.write("launcher.properties", *java.properties(self._launcher_properties(query)))
+        self.write("settings.properties", *java.properties(properties))
         if self.options.tls:
             java.convert_key(self.folder / "keyfile.pem")
         options = [
@@ -44,8 +60,8 @@ class ActiveMQServer(LocalServer):
         ]
         self.spawn("activemq", [*jvm, *options, "Launcher"], self.port)
 
-    def _launcher_properties(self) -> dict[str, str]:
-        query = STOCK_CONNECTOR_OPTIONS + ("&needClientAuth=true" if self.options.tls else "")
+    def _launcher_properties(self, query: str) -> dict[str, str]:
+        query += "&needClientAuth=true" if self.options.tls else ""
         properties = {
             "openwire": f"{self.openwire_url}?{query}",
             "stomp": f"{'stomp+ssl' if self.options.tls else 'stomp'}://{HOST}:{self.port}?{query}",

@@ -7,6 +7,7 @@ adapter = Adapter(
     tls_schemes={"amqps": 5671},
     connection="unimq_rabbitmq.connection:RabbitMQConnection",
     server="unimq_rabbitmq.server:RabbitMQServer",
+    container="unimq_rabbitmq.container:recipe",
     requirement="unimq[rabbitmq]",
     takes_path=True,
 )

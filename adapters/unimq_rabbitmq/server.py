@@ -1,5 +1,6 @@
 """The recipe for a throwaway RabbitMQ node."""
 
+import shutil
 import subprocess
 from collections.abc import Mapping
 from pathlib import Path
@@ -90,6 +91,8 @@ class RabbitMQServer(LocalServer):
 def _find_scripts() -> Path:
     # What Linux packages put on PATH is a wrapper that switches to the system's node and user.
     packaged = Path("/usr/lib/rabbitmq/bin")
-    if (packaged / "rabbitmq-server").exists():
+    found = shutil.which("rabbitmq-server")
+    is_wrapper = not found or Path(found).parent.resolve() in (Path("/usr/sbin"), Path("/usr/bin"))
+    if is_wrapper and (packaged / "rabbitmq-server").exists():
         return packaged
     return find_program("rabbitmq-server", PACKAGE).parent

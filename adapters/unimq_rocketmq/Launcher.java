@@ -1,21 +1,27 @@
+import java.io.IOException;
 import java.lang.reflect.Field;
 import java.lang.reflect.Method;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.Properties;
 import java.util.Set;
 import java.util.TreeSet;
+import org.apache.rocketmq.auth.config.AuthConfig;
 import org.apache.rocketmq.broker.BrokerController;
 import org.apache.rocketmq.broker.BrokerStartup;
-import org.apache.rocketmq.broker.ConfigContext;
+import org.apache.rocketmq.common.BrokerConfig;
 import org.apache.rocketmq.remoting.exception.RemotingException;
+import org.apache.rocketmq.remoting.netty.NettyClientConfig;
+import org.apache.rocketmq.remoting.netty.NettyServerConfig;
 import org.apache.rocketmq.store.DefaultMessageStore;
+import org.apache.rocketmq.store.config.MessageStoreConfig;
 import org.apache.rocketmq.store.ha.DefaultHAService;
 
 /** Runs a stock broker without its replica port, and tells server.py when clients can find it. */
 public class Launcher {
     public static void main(String[] args) {
         try {
-            refuseUnknownSettings(BrokerStartup.parseCmdLine(args));
+            refuseUnknownSettings(Path.of(args[1]));
             BrokerController broker = BrokerStartup.createBrokerController(args);
             closeReplicaPort((DefaultMessageStore) broker.getMessageStore());
             BrokerStartup.start(broker);
@@ -32,13 +38,17 @@ public class Launcher {
     }
 
     /** The broker would ignore them, and a test would pass without the setting that it is about. */
-    static void refuseUnknownSettings(ConfigContext config) {
-        Set<String> unknown = new TreeSet<>(config.getProperties().stringPropertyNames());
-        for (Object section : new Object[] {
-            config.getBrokerConfig(), config.getMessageStoreConfig(), config.getAuthConfig(),
-            config.getNettyServerConfig(), config.getNettyClientConfig(),
+    static void refuseUnknownSettings(Path file) throws IOException {
+        Properties config = new Properties();
+        try (var input = Files.newInputStream(file)) {
+            config.load(input);
+        }
+        Set<String> unknown = new TreeSet<>(config.stringPropertyNames());
+        for (Class<?> section : new Class<?>[] {
+            BrokerConfig.class, MessageStoreConfig.class, AuthConfig.class,
+            NettyServerConfig.class, NettyClientConfig.class,
         }) {
-            for (Method method : section.getClass().getMethods()) {
+            for (Method method : section.getMethods()) {
                 String name = method.getName();
                 if (name.startsWith("set")) {
                     unknown.remove(Character.toLowerCase(name.charAt(3)) + name.substring(4));

@@ -7,5 +7,6 @@ adapter = Adapter(
     tls_schemes={"rocketmq+ssl": 9876},
     connection="unimq_rocketmq.connection:RocketMQConnection",
     server="unimq_rocketmq.server:RocketMQServer",
+    container="unimq_rocketmq.container:recipe",
     requirement="unimq[rocketmq]",
 )

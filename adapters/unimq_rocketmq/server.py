@@ -9,7 +9,6 @@ from unimq.testing import LocalServer, java
 from unimq.testing.ports import HOST
 
 VERSION = "5.5.1"
-JARS = (f"org.apache.rocketmq:rocketmq-broker:{VERSION}", f"org.apache.rocketmq:rocketmq-namesrv:{VERSION}")
 TLS_OPTIONS = (
     "-Dtls.enable=true",
     "-Dtls.test.mode.enable=false",
@@ -26,11 +25,17 @@ ACL_STORE = "org.apache.rocketmq.auth.authorization.provider.LocalAuthorizationM
 HERE = Path(__file__).parent
 
 
+def jars(version: str) -> list[str]:
+    return [f"org.apache.rocketmq:rocketmq-{part}:{version}" for part in ("broker", "namesrv")]
+
+
 class RocketMQServer(LocalServer):
     """`kill`, `restart` and `pids` concern every broker, and never the name server."""
 
+    fetches_versions = True
+
     def launch(self) -> None:
-        self._jvm = java.command(HERE / "Launcher.java", *JARS)
+        self._jvm = java.command(HERE / "Launcher.java", *jars(self.options.version or VERSION))
         self._masters = 0
         self.url = self.make_url("rocketmq", "rocketmq+ssl")
         shutil.copy(HERE / "logback.xml", self.folder)

@@ -43,13 +43,12 @@ def command(launcher: Path, *coordinates: str) -> Command:
 
 def properties(values: Mapping[str, object]) -> list[str]:
     """The lines of a .properties file, which Java reads back exactly."""
-    return [f"{_escape(name)}={_escape(str(value))}" for name, value in values.items()]
+    return [f"{_escape(name, './-_')}={_escape(str(value), './-_:')}" for name, value in values.items()]
 
 
-def _escape(text: str) -> str:
+def _escape(text: str, plain: str) -> str:
     return "".join(
-        char if char.isascii() and (char.isalnum() or char in "./-_") else _utf16_escape(char)
-        for char in text
+        char if char.isascii() and (char.isalnum() or char in plain) else _utf16_escape(char) for char in text
     )
 
 

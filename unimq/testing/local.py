@@ -2,26 +2,27 @@
 
 import os
 import shutil
+import signal
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
+from typing import ClassVar
 from urllib.parse import quote, urlencode
 
-from unimq.client import connect
 from unimq.errors import ConfigError, Error, Unavailable
 from unimq.testing import ports
-from unimq.testing.server import Options, Server
+from unimq.testing.server import START_TIMEOUT, Options, Server, as_text, ping
 from unimq.testing.workspace import Command, Process, Workspace
-
-START_TIMEOUT = 120
 
 
 class LocalServer(Server):
     """A recipe subclasses this and writes `launch`."""
 
+    #: Whether `launch` honours `options.version`.
+    fetches_versions: ClassVar[bool] = False
     #: The working directory of every process. With TLS it holds cafile.pem, certfile.pem and keyfile.pem.
     folder: Path
     #: The port in `url`.
@@ -39,10 +40,14 @@ class LocalServer(Server):
 
     def ping(self) -> None:
         """Raise `unimq.Error` unless a real client gets an answer."""
-        with connect(self.url, timeout=2, dedup="") as client:
-            client.ping()
+        ping(self.url)
 
     def start(self) -> None:
+        if self.options.version and not self.fetches_versions:
+            raise ConfigError(
+                f"the local runtime cannot fetch version {self.options.version} of this server. "
+                "Unset the version and put that one first on PATH, or set UNIMQ_RUNTIME=docker"
+            )
         self._workspace = Workspace()
         self._resources.callback(self._workspace.close)
         self.folder = self._workspace.folder
@@ -61,6 +66,14 @@ class LocalServer(Server):
         for process in self._main:
             process.relaunch()
         self.wait_until(self.ping)
+
+    def freeze(self) -> None:
+        for process in self._main:
+            process.send_signal(signal.SIGSTOP)
+
+    def thaw(self) -> None:
+        for process in self._main:
+            process.send_signal(signal.SIGCONT)
 
     def stop(self) -> None:
         self._resources.close()
@@ -85,14 +98,7 @@ class LocalServer(Server):
 
     def settings(self, *, true: str = "true", false: str = "false") -> dict[str, str]:
         """The caller's settings as text."""
-        texts = {
-            name: true if value is True else false if value is False else str(value)
-            for name, value in self.options.settings.items()
-        }
-        for name, text in texts.items():
-            if {"\n", "\r"} & {*name, *text}:
-                raise ConfigError(f"the setting {name!r} has a line break. Give each setting its own entry")
-        return texts
+        return as_text(self.options.settings, true=true, false=false)
 
     def write(self, name: str, *lines: str) -> Path:
         path = self.folder / name

@@ -1,6 +1,7 @@
 """The recipe for Redis."""
 
 import hashlib
+from collections.abc import Mapping
 
 import redis
 from redis.backoff import NoBackoff
@@ -9,37 +10,34 @@ from redis.retry import Retry
 from unimq.errors import Unavailable
 from unimq.testing.local import LocalServer
 from unimq.testing.ports import HOST
+from unimq.testing.server import Setting, as_text
 from unimq.testing.workspace import find_program
+
+
+def directives(settings: Mapping[str, Setting]) -> list[str]:
+    return [name + " " + (text or '""') for name, text in as_text(settings, true="yes", false="no").items()]
+
+
+def ping_redis(url: str, **options: str) -> None:
+    try:
+        with redis.Redis.from_url(url, socket_timeout=2, retry=Retry(NoBackoff(), 0), **options) as client:
+            client.ping()
+    except redis.RedisError as error:
+        raise Unavailable(str(error)) from None
 
 
 class RedisServer(LocalServer):
     def launch(self) -> None:
         program = find_program("redis-server", "redis-server")
         self.url = self.make_url("redis", "rediss")
-        settings = (
-            name + " " + (text or '""') for name, text in self.settings(true="yes", false="no").items()
-        )
+        settings = directives(self.options.settings)
         config = self.write("redis.conf", f"bind {HOST}", *self._listener(), *self._users(), *settings)
         self.spawn("redis", [program, config], self.port)
 
     def ping(self) -> None:
-        user, password = self.options.credentials or (None, None)
-        try:
-            with redis.Redis(
-                HOST,
-                self.port,
-                username=user,
-                password=password,
-                socket_timeout=2,
-                retry=Retry(NoBackoff(), 0),
-                ssl=self.options.tls is not None,
-                ssl_ca_certs=str(self.folder / "cafile.pem"),
-                ssl_certfile=str(self.folder / "certfile.pem"),
-                ssl_keyfile=str(self.folder / "keyfile.pem"),
-            ) as client:
-                client.ping()
-        except redis.RedisError as error:
-            raise Unavailable(str(error)) from None
+        names = {"ssl_ca_certs": "cafile", "ssl_certfile": "certfile", "ssl_keyfile": "keyfile"}
+        files = {option: str(self.folder / f"{name}.pem") for option, name in names.items()}
+        ping_redis(self.url.partition("?")[0], **(files if self.options.tls else {}))
 
     def _listener(self) -> list[str]:
         if not self.options.tls:

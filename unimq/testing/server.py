@@ -6,7 +6,12 @@ from dataclasses import dataclass, field
 from os import PathLike
 from typing import ClassVar, Self
 
+from unimq.client import connect
+from unimq.errors import ConfigError, Unsupported
+
 Setting = str | int | float | bool
+
+START_TIMEOUT = 120
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,8 @@ class Options:
     credentials: tuple[str, str] | None = field(default=None, repr=False)
     tls: Tls | None = None
     settings: Mapping[str, Setting] = field(default_factory=dict)
+    version: str | None = None
+    image: str | None = None
 
 
 class Server(ABC):
@@ -51,8 +58,32 @@ class Server(ABC):
     def stop(self) -> None:
         """End everything and remove the data. This can be repeated."""
 
+    def freeze(self) -> None:
+        """Suspend the server: its connections stay open, and nothing is answered until `thaw`."""
+        raise Unsupported(f"{type(self).__name__} cannot be frozen. Use a real server")
+
+    def thaw(self) -> None:
+        """Let a frozen server go on."""
+        raise Unsupported(f"{type(self).__name__} cannot be frozen. Use a real server")
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.stop()
+
+
+def ping(url: str) -> None:
+    with connect(url, timeout=2, dedup="") as client:
+        client.ping()
+
+
+def as_text(settings: Mapping[str, Setting], *, true: str = "true", false: str = "false") -> dict[str, str]:
+    texts = {
+        name: true if value is True else false if value is False else str(value)
+        for name, value in settings.items()
+    }
+    for name, text in texts.items():
+        if {"\n", "\r"} & {*name, *text}:
+            raise ConfigError(f"the setting {name!r} has a line break. Give each setting its own entry")
+    return texts

@@ -29,6 +29,13 @@ def find_program(name: str, package: str) -> Path:
     )
 
 
+def log_tail(name: str, log: bytes) -> str:
+    lines = log.decode(errors="replace").splitlines()
+    # Java's stack frames would push the cause out of sight.
+    telling = [line for line in lines if line.strip() and not line.startswith(("\tat ", "\t... "))]
+    return "\n".join([f"The end of {name}:", *telling[-LOG_TAIL_LINES:]])
+
+
 class Process:
     """A program that can be run again after it has ended. Its output collects in `log`."""
 
@@ -56,6 +63,9 @@ class Process:
         self._child.kill()
         self._child.wait()
 
+    def send_signal(self, number: int) -> None:
+        self._child.send_signal(number)
+
     def terminate(self) -> None:
         self._child.terminate()
         self._child.send_signal(signal.SIGCONT)  # a test may have paused it
@@ -71,10 +81,7 @@ class Process:
         self._child = self._workspace.spawn(self._command, self._env, self.log)
 
     def log_tail(self) -> str:
-        lines = self.log.read_text("utf-8", errors="replace").splitlines()
-        # Java's stack frames would push the cause out of sight.
-        telling = [line for line in lines if line.strip() and not line.startswith(("\tat ", "\t... "))]
-        return "\n".join([f"The end of {self.log.name}:", *telling[-LOG_TAIL_LINES:]])
+        return log_tail(self.log.name, self.log.read_bytes())
 
 
 class Workspace:
