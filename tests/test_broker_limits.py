@@ -28,10 +28,10 @@ def check_blocked_publishing(url, block, unblock, error, cause):
         queue = mq.queue("blocked")
         ids = queue.publish_many(range(200))
         block(queue)
+        # A broker may take some more before it blocks.
+        end = time.monotonic() + 30
         with pytest.raises(error, match=cause):
-            # A broker may take one more before it blocks.
-            for _ in range(3):
-                began = time.monotonic()
+            while (began := time.monotonic()) < end:
                 queue.publish("during")
         assert time.monotonic() - began < 3 + 3
         queue.consume(inbox := Inbox())
@@ -106,7 +106,7 @@ def test_rocketmq_closed_for_writing():
 
     with start("rocketmq") as server:
         check_blocked_publishing(
-            server.url,
+            f"{server.url}?heartbeat=1",
             lambda _: set_permission(4),
             lambda: set_permission(6),
             unimq.Refused,

@@ -88,7 +88,7 @@ def test_everything_works_with_a_password_a_private_ca_and_a_client_certificate(
         consumer = group.consume(inbox, retry=unimq.Retry(times=1, delay=0.1))
         topic.broadcast().consume(heard)
         big = bytes(3_000_000)
-        topic.publish_many([unimq.Outgoing(big, id="same")] * 2 + [b"poison"])
+        topic.publish_many([unimq.Outgoing(big, id=broker)] * 2 + [b"poison"])
         assert eventually(group.dead_letters.peek)[0].body == b"poison"
         assert [message.body for message in inbox.wait(1)] == [big]
         assert len(heard.wait(3)) == 3

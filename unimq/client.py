@@ -6,7 +6,6 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from queue import SimpleQueue
 from typing import Self
 
@@ -36,7 +35,9 @@ def connect(
         raise ConfigError("no broker URL: pass one to connect(), or set UNIMQ_URL")
     dedup = os.environ.get("UNIMQ_DEDUP_URL", "") if dedup is None else dedup
     window = seconds(dedup_window, "dedup_window", zero=False)
-    client = Client(partial(Engine, url, dedup, window, seconds(timeout, "timeout", zero=False)))
+    limit = seconds(timeout, "timeout", zero=False)
+    # Unlike a partial, a closure does not show the URLs in its repr.
+    client = Client(lambda filters: Engine(url, dedup, window, limit, filters))
     try:
         client._engine.ping(retry=False)
     except BaseException:

@@ -9,7 +9,7 @@ from unimq.message import DeadLetter
 from unimq.port import Depth
 from unimq.reading import Reading
 from unimq.record import Record
-from unimq.sweep import Verdict, sweep
+from unimq.sweep import Sweep, Verdict
 
 _MOST_PEEKED = 65_000
 
@@ -40,7 +40,7 @@ class DeadLetters(Reading[DeadLetter]):
 
     def _sweep(self, ids: Iterable[str] | None, judge: Callable[[Record], Verdict]) -> int:
         if ids is None:
-            return sweep(self._released(), self._address, judge)
+            return Sweep(self._released(), self._address, judge).run()
         chosen = [ids] if isinstance(ids, str) or not isinstance(ids, Iterable) else list(ids)
         if not all(isinstance(id, str) for id in chosen):
             raise ConfigError("ids must be message IDs, as text")
@@ -49,4 +49,4 @@ class DeadLetters(Reading[DeadLetter]):
         def judge_chosen(record: Record) -> Verdict:
             return judge(record) if record.id in wanted else Verdict(False, (self._address, record))
 
-        return sweep(self._released(), self._address, judge_chosen) if wanted else 0
+        return Sweep(self._released(), self._address, judge_chosen).run() if wanted else 0

@@ -3,12 +3,12 @@
 import os
 import threading
 import time
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from typing import TypeVar
 
 from unimq.address import Address
-from unimq.broker import Broker, Link
+from unimq.broker import Broker, Link, hang_up
 from unimq.consumer import Consumer
 from unimq.crashes import Tallies
 from unimq.dedup import Dedup
@@ -16,7 +16,7 @@ from unimq.errors import Closed
 from unimq.filter import Filter
 from unimq.intake import Intake
 from unimq.outbox import Outbox
-from unimq.port import Connection, Depth, Missing, Wanted
+from unimq.port import Connection, Deadline, Depth, Missing, Wanted
 from unimq.puller import Puller
 
 T = TypeVar("T")
@@ -63,6 +63,17 @@ class Engine:
 
     def call(self, action: Callable[[Connection], T]) -> T:
         return self._control.call(action, self.timeout)
+
+    @contextmanager
+    def own_connection(self) -> Iterator[Connection]:
+        """For long work, which must not hold up the shared one."""
+        connection = self.broker.open(Deadline(self.timeout))
+        try:
+            yield connection
+        except BaseException:
+            connection.close()
+            raise
+        hang_up(connection, self.timeout)
 
     def ping(self, *, retry: bool) -> None:
         if retry:

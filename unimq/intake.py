@@ -18,7 +18,7 @@ from unimq.outgoing import due_time
 from unimq.port import Delivery
 from unimq.pump import Pump
 from unimq.record import Record, new_id, now_ms
-from unimq.retry import Again, GiveUp, Retry, decide
+from unimq.retry import Again, GiveUp, Retry, decide, unreadable
 
 if TYPE_CHECKING:
     from unimq.engine import Engine
@@ -82,7 +82,7 @@ class Intake(Pump):
             return None
         elif record.unreadable:
             self.backlog.add_taken(job)
-            self.give_up(job, GiveUp("rejected", f"Unreadable: {record.unreadable}"))
+            self.give_up(job, unreadable(record.unreadable))
             return None
         elif delivery.in_transit or (record.due and record.due > now_ms()):
             self._postpone(job)
@@ -225,8 +225,7 @@ class Intake(Pump):
         else:
             self.telemetry.count("dead_lettered", self.address, reason=why.reason)
             self._release(job)
-            dead = replace(job.record, reason=why.reason, error=why.error, failed_at=now_ms(), due=0)
-            self._forward(job, self.address.dead_letters, dead)
+            self._forward(job, self.address.dead_letters, job.record.as_dead(*why))
 
     def abandon(self, job: Job) -> None:
         """Leave it unacknowledged, for the broker to deliver again once this session ends."""

@@ -6,11 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Self
 
 from unimq.address import Address
-from unimq.errors import ConfigError, Refused, Unavailable
+from unimq.errors import ConfigError, Refused, Unavailable, Unsupported
 from unimq.record import Record
 from unimq.url import Endpoint
 
 Wanted = Callable[[Record], bool]
+TakeWaiting = Callable[[Sequence[Record]], None]
 Bound = Literal["exactly", "at least", "at most"]
 
 #: The prefetch for every reader of an ordered address, on a broker that puts returned messages behind
@@ -120,6 +121,13 @@ class Connection(ABC):
     @abstractmethod
     def browse(self, address: Address, limit: int) -> list[Record]:
         """The oldest dead letters, left where they are."""
+
+    def take_waiting(self, address: Address, take: TakeWaiting) -> int:
+        """For `unimq move`: hand over the records that are not due yet, and remove each batch after that.
+
+        `take` renews the deadline, even for an empty batch. Returns how many are in a consumer's hands.
+        """
+        raise Unsupported(f"{self.endpoint} cannot hand over its delayed messages")
 
     @abstractmethod
     def tally(self, address: Address, token: str) -> int:

@@ -2,7 +2,7 @@
 
 import os
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 
 @dataclass(slots=True)
@@ -26,6 +26,9 @@ class Record:
     sweep: str = ""
     #: Why it could not be decoded. Never stored.
     unreadable: str = ""
+
+    def as_dead(self, reason: str, error: str) -> "Record":
+        return replace(self, reason=reason, error=error, failed_at=now_ms(), due=0)
 
 
 def now_ms() -> int:

@@ -51,6 +51,10 @@ class GiveUp(NamedTuple):
     error: str
 
 
+def unreadable(why: str) -> GiveUp:
+    return GiveUp("rejected", f"Unreadable: {why}")
+
+
 def decide(error: BaseException, attempt: int, retry: Retry) -> Again | GiveUp:
     if isinstance(error, Reject):
         return GiveUp("rejected", describe(error))

@@ -15,7 +15,7 @@ from unimq.port import Depth, Wanted
 from unimq.publishing import Publishing
 from unimq.reading import Reading
 from unimq.record import Record, now_ms
-from unimq.sweep import Verdict, sweep
+from unimq.sweep import Sweep, Verdict
 
 if TYPE_CHECKING:
     from unimq.client import Client
@@ -43,7 +43,7 @@ class Durable(Reading[Message]):
                 return Verdict(False)
             return Verdict(False, (self._address, record)) if record.due > now_ms() else Verdict(True)
 
-        return sweep(self._released(), self._address, judge)
+        return Sweep(self._released(), self._address, judge).run()
 
     def delete(self) -> None:
         """Remove it from the broker with its messages and dead letters, closing this client's consumers."""

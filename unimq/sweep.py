@@ -1,4 +1,4 @@
-"""One pass over what a source holds, for replay and purge. A crash can repeat a message, not lose one."""
+"""One pass over a source, to replay, purge or move it. A crash can repeat a message, not lose one."""
 
 import time
 from collections.abc import Callable
@@ -6,15 +6,14 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from unimq.address import Address
-from unimq.broker import hang_up
 from unimq.errors import Unavailable
-from unimq.port import Deadline, Delivery
+from unimq.outbox import BATCH_BYTES, BATCH_MESSAGES, Outbox, Parcel
+from unimq.port import Connection, Delivery
 from unimq.record import Record, new_id, now_ms
 
 if TYPE_CHECKING:
     from unimq.engine import Engine
 
-_PREFETCH = 100
 _LULL = 0.05
 #: With no exact count to go by, this much silence means that nothing is left.
 _SILENCE = 2.0
@@ -26,78 +25,110 @@ class Verdict(NamedTuple):
     move: tuple[Address, Record] | None = None
 
 
-def sweep(engine: "Engine", address: Address, judge: Callable[[Record], Verdict]) -> int:
-    return _Sweep(engine, address, judge).run()
-
-
-class _Sweep:
-    def __init__(self, engine: "Engine", address: Address, judge: Callable[[Record], Verdict]) -> None:
+class Sweep:
+    def __init__(
+        self,
+        engine: "Engine",
+        address: Address,
+        judge: Callable[[Record], Verdict],
+        *,
+        outbox: Outbox | None = None,
+        prefetch: int = 100,
+    ) -> None:
+        #: How many messages that count have been settled so far.
+        self.counted = 0
         self._engine = engine
         self._address = address
         self._judge = judge
+        self._outbox = outbox or engine.outbox
+        #: What is sent to the same broker can come round again.
+        self._at_home = outbox is None
+        self._prefetch = prefetch
         self._stamp = new_id()
         self._began = now_ms()
         self._at_start = engine.count(address, None)
-        self._seen = self._counted = 0
+        self._seen = 0
         self._met_newer = False
+        self._fetched: list[tuple[Delivery, Verdict]] = []
+        self._sent: list[tuple[Delivery, Verdict]] = []
+        self._parcels: list[Parcel] = []
 
-    def run(self) -> int:
-        if not self._at_start:
+    def run(self, *, until: Callable[[], bool] | None = None, follow: bool = False) -> int:
+        """Go through what is there now or, with `follow`, through whatever comes until `until` is true."""
+        if not (self._at_start or follow):
             return 0
-        timeout = self._engine.timeout
-        deadline = Deadline(timeout)
-        connection = self._engine.broker.open(deadline)
         try:
-            connection.subscribe(self._address, _PREFETCH)
-            progress_at = checked_at = time.monotonic()
-            while self._seen < self._at_start or not (self._at_start.exact or self._met_newer):
-                self._engine.check_open()
-                deadline.reset(timeout)
-                if settled := self._settle(connection.fetch(_PREFETCH, _LULL)):
-                    deadline.reset(timeout)
-                    connection.ack([delivery.receipt for delivery in settled])
-                if any(not delivery.in_transit for delivery in settled):
-                    progress_at = checked_at = time.monotonic()
-                elif time.monotonic() - checked_at >= _LULL:
-                    if self._is_over(time.monotonic() - progress_at):
-                        break
-                    checked_at = time.monotonic() + 4 * _LULL
+            with self._engine.own_connection() as connection:
+                connection.subscribe(self._address, self._prefetch)
+                self._pump(connection, until or bool, follow)
         except Unavailable as error:
-            connection.close()
-            raise Unavailable(f"stopped after {self._counted} messages, with none lost: {error}") from None
-        except BaseException:
-            connection.close()
-            raise
-        hang_up(connection, timeout)
-        return self._counted
+            raise Unavailable(f"stopped after {self.counted} messages, with none lost: {error}") from None
+        return self.counted
 
-    def _settle(self, deliveries: list[Delivery]) -> list[Delivery]:
-        settled, counted = [], 0
-        moves: dict[Address, list[Record]] = {}
+    def _pump(self, connection: Connection, until: Callable[[], bool], follow: bool) -> None:
+        progress_at = checked_at = time.monotonic()
+        while not until() and (follow or not self._has_seen_all()):
+            self._engine.check_open()
+            connection.deadline.reset(self._engine.timeout)
+            seen = self._seen
+            self._take(connection.fetch(self._prefetch, _LULL))
+            if all(parcel.done() for parcel in self._parcels):
+                self._settle(connection)
+            if self._seen > seen or self._parcels:
+                progress_at = checked_at = time.monotonic()
+            elif not follow and time.monotonic() - checked_at >= _LULL:
+                if self._is_over(time.monotonic() - progress_at):
+                    break
+                checked_at = time.monotonic() + 4 * _LULL
+        while self._fetched or self._sent:
+            self._settle(connection)
+
+    def _take(self, deliveries: list[Delivery]) -> None:
         for delivery in deliveries:
             record = delivery.record
-            if delivery.in_transit:
-                moves.setdefault(self._address, []).append(record)
-            elif self._is_newer(record):
+            if not delivery.in_transit and self._is_newer(record):
                 self._met_newer = True
                 continue
-            else:
-                self._seen += 1
-                counts, move = self._judge(record)
-                counted += counts
-                if move:
-                    # Only a dead letter needs the stamp, and a stamped message is past its group's filter.
-                    copy = replace(move[1], sweep=self._stamp) if self._address.dead else move[1]
-                    copy.published_at = copy.published_at or now_ms()
-                    copy.id = copy.id or new_id()
-                    moves.setdefault(move[0], []).append(copy)
-            settled.append(delivery)
-        for address, records in moves.items():
-            self._engine.outbox.publish(address, records)
-        self._counted += counted
-        return settled
+            self._seen += not delivery.in_transit
+            record.id = record.id or new_id()
+            record.published_at = record.published_at or now_ms()
+            stays = delivery.in_transit and self._at_home
+            self._fetched.append(
+                (delivery, Verdict(False, (self._address, record)) if stays else self._judge(record))
+            )
+
+    def _settle(self, connection: Connection) -> None:
+        """Acknowledge the last batch and send the next. With only one in flight, order survives a failure."""
+        for parcel in self._parcels:
+            self._outbox.wait(parcel)
+        connection.deadline.reset(self._engine.timeout)
+        connection.ack([delivery.receipt for delivery, _ in self._sent])
+        self.counted += sum(verdict.counts for _, verdict in self._sent)
+
+        moves: dict[Address, list[Record]] = {}
+        size = taken = 0
+        for delivery, (_, move) in self._fetched:
+            size += len(delivery.record.body)
+            if taken and (size > BATCH_BYTES or taken == BATCH_MESSAGES):
+                break
+            taken += 1
+            if move:
+                # Only a dead letter needs the stamp, and a stamped message is past its group's filter.
+                copy = replace(move[1], sweep=self._stamp) if self._address.dead else move[1]
+                moves.setdefault(move[0], []).append(copy)
+        self._sent, self._fetched = self._fetched[:taken], self._fetched[taken:]
+        self._parcels = [self._outbox.submit(address, records) for address, records in moves.items()]
+        for parcel in self._parcels:
+            parcel.add_done_callback(lambda _: connection.wake())
+        if self._sent and not self._parcels:
+            self._settle(connection)
+
+    def _has_seen_all(self) -> bool:
+        return self._seen >= self._at_start and (self._at_start.exact or self._met_newer)
 
     def _is_newer(self, record: Record) -> bool:
+        if not self._at_home:
+            return False
         if record.sweep == self._stamp:
             return True
         # Other hosts' clocks are trusted only once the count has been reached.

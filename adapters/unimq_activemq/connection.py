@@ -6,7 +6,7 @@ from typing import Any
 
 from unimq.address import Address
 from unimq.errors import Refused, Unavailable, Unsupported
-from unimq.port import Connection, Deadline, Delivery, Depth, Wanted
+from unimq.port import Connection, Deadline, Delivery, Depth, TakeWaiting, Wanted
 from unimq.record import Record, new_id, now_ms
 from unimq.url import Endpoint
 from unimq_activemq import codec, names
@@ -132,6 +132,30 @@ class ActiveMQConnection(Connection):
 
         self._browse(names.destination(address), visit)
         return records
+
+    def take_waiting(self, address: Address, take: TakeWaiting) -> int:
+        session, queues = self._session, [names.wait_queue(address, wait) for wait in names.WAITS]
+        arrived: list[tuple[dict[str, str], bytes]] = []
+        options = {"ack": "client-individual", "activemq.prefetchSize": 200}
+        subscriptions = [
+            session.subscribe(queue, lambda *frame: arrived.append(frame), options) for queue in queues
+        ]
+        session.confirm()
+        heard_at = time.monotonic()
+        while arrived or time.monotonic() - heard_at < 0.3:
+            session.idle(0 if arrived else 0.05)
+            if arrived:
+                take([codec.decode(*frame) for frame in arrived])
+                for headers, _ in arrived:
+                    session.write("ACK", {"id": headers["ack"]}, receipt=False)
+                arrived.clear()
+                heard_at = time.monotonic()
+        for subscription in subscriptions:
+            session.unsubscribe(subscription)
+        held: list[None] = []
+        for queue in queues:
+            self._browse(queue, lambda *_: held.append(None))
+        return len(held)
 
     def tally(self, address: Address, token: str) -> int:
         """The count is in the newest of some notes that expire by themselves."""

@@ -10,7 +10,7 @@ from typing import Any
 
 from unimq.address import Address
 from unimq.errors import ConfigError, Refused, Unavailable
-from unimq.port import Connection, Deadline, Delivery, Depth, Missing, Wanted
+from unimq.port import Connection, Deadline, Delivery, Depth, Missing, TakeWaiting, Wanted
 from unimq.record import Record, now_ms
 from unimq.url import Endpoint
 from unimq_memory.broker import MemoryBroker, MemoryQueue, brokers
@@ -90,6 +90,13 @@ class MemoryConnection(Connection):
     def browse(self, address: Address, limit: int) -> list[Record]:
         with self._live():
             return [record for record, _ in itertools.islice(self._queue(address).ready, limit)]
+
+    def take_waiting(self, address: Address, take: TakeWaiting) -> int:
+        with self._live():
+            delayed = self._queue(address).delayed
+            take([record for _, _, record in delayed])
+            delayed.clear()
+        return 0
 
     def tally(self, address: Address, token: str) -> int:
         with self._live() as broker:

@@ -9,7 +9,7 @@ from pika.spec import BasicProperties
 
 from unimq.address import Address
 from unimq.errors import Refused
-from unimq.port import ORDERED_WINDOW, Connection, Deadline, Delivery, Depth, Missing, Wanted
+from unimq.port import ORDERED_WINDOW, Connection, Deadline, Delivery, Depth, Missing, TakeWaiting, Wanted
 from unimq.record import Record, now_ms
 from unimq.url import Endpoint
 from unimq_rabbitmq import codec, names, topology
@@ -19,6 +19,7 @@ from unimq_rabbitmq.writer import Writer
 
 #: Fixed for the same reason as ORDERED_WINDOW.
 _PEEK_WINDOWS = (100, 1000, 10_000, 65_535)
+_WAITING_AT_ONCE = 500
 _TALLY_LIFE_MS = 24 * 3600 * 1000
 
 
@@ -112,6 +113,19 @@ class RabbitMQConnection(Connection):
             level += 1
             self.set_tally(address, token, level)
         return _PEEK_WINDOWS[level]
+
+    def take_waiting(self, address: Address, take: TakeWaiting) -> int:
+        for wait in names.WAITS:
+            queue = names.wait_queue(address, wait)
+            with suppress(Missing):
+                if self._session.call("queue_declare", queue, passive=True).message_count:
+                    reader = Reader(self._session, queue)
+                    reader.widen(_WAITING_AT_ONCE)
+                    for deliveries in reader.until_silence():
+                        take([delivery.record for delivery in deliveries])
+                        reader.ack([delivery.receipt for delivery in deliveries])
+                    reader.close()
+        return 0
 
     def tally(self, address: Address, token: str) -> int:
         """The count is the length of a queue that removes itself."""

@@ -1,7 +1,7 @@
 """One channel that consumes from one queue."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from unimq.errors import Error, Unavailable
@@ -38,6 +38,13 @@ class Reader:
         self._check()
         arrived, self.arrived = self.arrived, []
         return arrived
+
+    def until_silence(self) -> Iterator[list[Delivery]]:
+        heard_at = time.monotonic()
+        while time.monotonic() - heard_at < 0.3:
+            if deliveries := self.fetch(0.05):
+                yield deliveries
+                heard_at = time.monotonic()
 
     def _check(self) -> None:
         try:

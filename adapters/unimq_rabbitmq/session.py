@@ -16,6 +16,11 @@ from unimq.port import Deadline, Missing
 from unimq.url import Endpoint
 
 _ACCESS_REFUSED, _NOT_FOUND, _PRECONDITION_FAILED = 403, 404, 406
+_NOT_AMQP = (
+    pika.exceptions.IncompatibleProtocolError,
+    pika.exceptions.FrameTooLargeError,
+    pika.exceptions.ProtocolSyntaxError,
+)
 #: The most that RabbitMQ can be set to accept.
 _LARGEST_BODY = 512 * 1024 * 1024
 
@@ -123,7 +128,7 @@ class Session:
             self._failure = Refused(f"{self._endpoint} refused the user name or password")
         elif "NOT_ALLOWED" in text and "is down" not in text:
             self._failure = Refused(f"{self._endpoint} refused the virtual host: {text}")
-        elif isinstance(error, pika.exceptions.IncompatibleProtocolError):
+        elif isinstance(error, _NOT_AMQP):
             self._failure = Unavailable(
                 f"{self._endpoint} did not answer in AMQP 0-9-1. Check the port, and TLS"
             )
@@ -145,7 +150,8 @@ class Session:
             if self._blocked_by:
                 problem = f"{self._endpoint} blocks publishers: {self._blocked_by}"
             else:
-                problem = f"no AMQP answer from {self._endpoint} in time"
+                hint = "" if self.connection.bytes_received else ". Check the port"
+                problem = f"no AMQP answer from {self._endpoint} in time{hint}"
             self.turn(self._deadline.slice(problem))
 
     def turn(self, timeout: float) -> None:

@@ -10,11 +10,12 @@ from unimq.errors import ConfigError, Refused
 from unimq.port import Missing
 from unimq_rocketmq import names
 from unimq_rocketmq.cluster import Cluster, Share
-from unimq_rocketmq.remoting import Channel, Code, Status
+from unimq_rocketmq.remoting import BATCH, Channel, Code, Reply, Request, Status
 
 #: Ordered messages are handled in parallel across this many queues per master.
 _QUEUES = 8
 _NOTE_TYPE = "unimq"
+_WITH_FILTER, _MAY_WAIT = 4, 2
 
 
 def ensure_topic(cluster: Cluster, topic: str, queues: int = _QUEUES) -> list[Share]:
@@ -120,12 +121,27 @@ def max_offsets(cluster: Cluster, channel: Channel, topic: str, queues: int) -> 
     """Past every message that has been confirmed so far."""
     if queues:
         _wait_for_index(cluster, channel)
-    return _offsets(channel, Code.MAX_OFFSET, topic, queues)
-
-
-def _offsets(channel: Channel, code: Code, topic: str, queues: int) -> list[int]:
-    replies = channel.call_each(code, [{"topic": topic, "queueId": queue} for queue in range(queues)])
+    replies = channel.call_each(
+        Code.MAX_OFFSET, [{"topic": topic, "queueId": queue} for queue in range(queues)]
+    )
     return [int(reply.ok().fields["offset"]) for reply in replies]
+
+
+def pull(channel: Channel, group: str, topic: str, queue: int, offset: int, wait_ms: int = 0) -> Request:
+    place = {
+        "consumerGroup": group,
+        "topic": topic,
+        "queueId": queue,
+        "queueOffset": offset,
+        "maxMsgNums": BATCH,
+    }
+    waiting = {"sysFlag": _WITH_FILTER | (wait_ms and _MAY_WAIT), "suspendTimeoutMillis": wait_ms}
+    everything = {"subscription": "*", "subVersion": 0, "expressionType": "TAG", "commitOffset": 0}
+    return channel.request(Code.PULL, place | waiting | everything)
+
+
+def pulled(reply: Reply) -> Reply:
+    return reply if reply.status in (Status.PULL_EMPTY, Status.PULL_AGAIN, Status.PULL_MOVED) else reply.ok()
 
 
 def _wait_for_index(cluster: Cluster, channel: Channel) -> None:
@@ -146,7 +162,9 @@ def unread(cluster: Cluster, share: Share, group: str, topic: str) -> list[range
     """For each queue, the offsets that the group has not passed."""
     channel, queues = cluster.channel(share.address), share.read_queues
     ends = max_offsets(cluster, channel, topic, queues)
-    oldest = _offsets(channel, Code.MIN_OFFSET, topic, queues)
+    # Only an administrator may ask for the oldest offset, but an empty pull tells it too.
+    pulls = [pull(channel, group, topic, queue, end) for queue, end in enumerate(ends)]
+    oldest = [int(pulled(channel.wait(request)).fields["minOffset"]) for request in pulls]
     offsets = group_offsets(channel, group, topic, queues)
     return [
         range(max(first, offset or 0), end) for first, offset, end in zip(oldest, offsets, ends, strict=True)

@@ -47,6 +47,8 @@ class Stored(NamedTuple):
     redelivered: bool
     #: The broker's own receipt, on a message whose lease once ran out.
     receipt: str | None
+    #: The topic that a delayed message is for, and when its timer fires.
+    timer: tuple[str, int] | None
 
 
 def _is_brokers(name: str) -> bool:
@@ -132,7 +134,13 @@ def _decode_one(data: bytes, start: int) -> tuple[Stored, int]:
         record.body = b""
     wire.unpack(record, {name: value for name, value in properties.items() if not _is_brokers(name)})
     topic = data[topic_start:topic_end].decode()
-    return Stored(record, topic, queue, offset, returns > 0, properties.get("POP_CK")), start + size
+    fires_at = properties.get("TIMER_OUT_MS", "")
+    timer = (
+        (properties.get("REAL_TOPIC", ""), int(fires_at))
+        if fires_at.isdecimal() and len(fires_at) < 20
+        else None
+    )
+    return Stored(record, topic, queue, offset, returns > 0, properties.get("POP_CK"), timer), start + size
 
 
 def _decompress(data: bytes, method: int, largest: int = _LARGEST_BODY) -> bytes:

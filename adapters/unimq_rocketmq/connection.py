@@ -6,10 +6,10 @@ from typing import Any
 
 from unimq.address import Address
 from unimq.errors import Refused
-from unimq.port import Connection, Deadline, Delivery, Depth, Missing, Wanted
+from unimq.port import Connection, Deadline, Delivery, Depth, Missing, TakeWaiting, Wanted
 from unimq.record import Record
 from unimq.url import Endpoint
-from unimq_rocketmq import admin, names, pull, sending
+from unimq_rocketmq import admin, names, pull, sending, timers
 from unimq_rocketmq.cluster import Cluster
 from unimq_rocketmq.polling import Poller
 from unimq_rocketmq.pop import Pop
@@ -56,6 +56,10 @@ class RocketMQConnection(Connection):
 
     def browse(self, address: Address, limit: int) -> list[Record]:
         return pull.browse(self._cluster, names.consumer_group(address), names.target(address), limit)
+
+    def take_waiting(self, address: Address, take: TakeWaiting) -> int:
+        timers.take_waiting(self._cluster, address, take)
+        return 0
 
     def _tally_place(self, address: Address, token: str) -> tuple[Channel, str, str, int]:
         """A tally is the group's offset in a queue that the dead letters' topic does not have."""

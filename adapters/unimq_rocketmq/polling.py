@@ -13,9 +13,6 @@ from unimq_rocketmq.remoting import Channel
 
 F = TypeVar("F")
 
-#: The most that the broker gives for one request.
-BATCH = 32
-
 
 class Poller(ABC, Generic[F]):
     def __init__(self, cluster: Cluster, topics: list[str]) -> None:

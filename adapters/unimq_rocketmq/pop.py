@@ -12,8 +12,8 @@ from unimq.port import Delivery
 from unimq.record import Record, new_id
 from unimq_rocketmq import admin, codec, names, sending
 from unimq_rocketmq.cluster import Cluster, Share
-from unimq_rocketmq.polling import BATCH, Poller
-from unimq_rocketmq.remoting import Channel, Code, Reply, Request, Status
+from unimq_rocketmq.polling import Poller
+from unimq_rocketmq.remoting import BATCH, Channel, Code, Reply, Request, Status
 
 _POLLS_IN_FLIGHT = 4
 #: 5.3 does not wake a poll for a message whose lease has run out, so polls stay short.

@@ -8,36 +8,16 @@ from unimq.port import Delivery
 from unimq.record import Record
 from unimq_rocketmq import admin, codec, names
 from unimq_rocketmq.cluster import Cluster, Share
-from unimq_rocketmq.polling import BATCH, Poller
-from unimq_rocketmq.remoting import Channel, Code, Reply, Request, Status
+from unimq_rocketmq.polling import Poller
+from unimq_rocketmq.remoting import Channel, Reply, Request, Status
 
-_WITH_FILTER, _WAIT = 4, 2
 _WAIT_MS = 15_000
-
-
-def _request(channel: Channel, group: str, topic: str, queue: int, offset: int, wait_ms: int) -> Request:
-    fields = {
-        "consumerGroup": group,
-        "topic": topic,
-        "queueId": queue,
-        "queueOffset": offset,
-        "maxMsgNums": BATCH,
-    }
-    fields |= {
-        "sysFlag": _WITH_FILTER | (wait_ms and _WAIT),
-        "suspendTimeoutMillis": wait_ms,
-        "commitOffset": 0,
-    }
-    return channel.request(
-        Code.PULL, fields | {"subscription": "*", "subVersion": 0, "expressionType": "TAG"}
-    )
 
 
 def _read(reply: Reply) -> tuple[list[Record], int]:
     """The records, and the offset to go on from."""
-    if reply.status not in (Status.PULL_EMPTY, Status.PULL_AGAIN, Status.PULL_MOVED):
-        reply.ok()
-    return [stored.record for stored in codec.decode(reply.body)], int(reply.fields["nextBeginOffset"])
+    records = [stored.record for stored in codec.decode(admin.pulled(reply).body)]
+    return records, int(reply.fields["nextBeginOffset"])
 
 
 def browse(cluster: Cluster, group: str, topic: str, limit: int) -> list[Record]:
@@ -48,7 +28,7 @@ def browse(cluster: Cluster, group: str, topic: str, limit: int) -> list[Record]
         for queue, unread in enumerate(admin.unread(cluster, share, group, topic)):
             offset, enough = unread.start, len(found) + limit
             while offset < unread.stop and len(found) < enough:
-                records, following = _read(channel.wait(_request(channel, group, topic, queue, offset, 0)))
+                records, following = _read(channel.wait(admin.pull(channel, group, topic, queue, offset)))
                 found += records
                 offset = max(following, offset + 1)
     if len(shares) > 1:
@@ -78,7 +58,7 @@ class Broadcast(Poller[list[_Cursor]]):
         for feed in self._feeds.values():
             for cursor in feed:
                 if not cursor.request and self._held < prefetch:
-                    cursor.request = _request(
+                    cursor.request = admin.pull(
                         cursor.channel,
                         names.BROADCAST_GROUP,
                         cursor.topic,

@@ -17,6 +17,8 @@ from unimq.url import Endpoint
 
 Fields = Mapping[str, object]
 
+#: The most messages that the broker gives for one request.
+BATCH = 32
 _PREFIX = struct.Struct(">II")
 _VERSION = 479
 _IS_REPLY = 1
@@ -33,7 +35,6 @@ class Code(IntEnum):
     CREATE_TOPIC = 17
     STATISTICS = 28
     MAX_OFFSET = 30
-    MIN_OFFSET = 31
     UNREGISTER = 35
     ROUTE = 105
     CLUSTER = 106

@@ -113,4 +113,4 @@ def connect(
     timeout: Duration = 30,
 ) -> Connecting:
     """As `unimq.connect`."""
-    return Connecting(partial(unimq.connect, url, dedup=dedup, dedup_window=dedup_window, timeout=timeout))
+    return Connecting(lambda: unimq.connect(url, dedup=dedup, dedup_window=dedup_window, timeout=timeout))

@@ -1,0 +1,56 @@
+"""`unimq move`."""
+
+import json
+import threading
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+
+import unimq
+from unimq.cli.output import note, show
+from unimq.client import on_stop_signals
+from unimq.moving import Counts, Move
+
+_PROGRESS_EVERY = 2.0
+
+
+def run(
+    addresses: list[str], source_url: str, target_url: str, follow: bool, ordered: bool | None, as_json: bool
+) -> None:
+    stop = threading.Event()
+    with unimq.connect(source_url, dedup="") as old, unimq.connect(target_url, dedup="") as new:
+        moves = {address: Move(address, old, new, ordered) for address in dict.fromkeys(addresses)}
+        with on_stop_signals(stop.set), ThreadPoolExecutor(len(moves)) as pool:
+            note(f"Moving {', '.join(moves)}" + (" until Ctrl-C..." if follow else "..."))
+            runs = {address: pool.submit(move.run, stop, follow=follow) for address, move in moves.items()}
+            shown = dict.fromkeys(moves, 0)
+            while (state := wait(runs.values(), _PROGRESS_EVERY, FIRST_EXCEPTION)).not_done:
+                if any(done.exception() for done in state.done):
+                    break
+                for address, move in moves.items():
+                    if move.counts.total != shown[address]:
+                        shown[address] = move.counts.total
+                        note(f"{_describe(address, move.counts)} so far")
+            interrupted = stop.is_set() and not follow
+            stop.set()
+    for address, move in moves.items():
+        left = None if runs[address].exception() else runs[address].result()
+        counts = {name: int(counter) for name, counter in vars(move.counts).items()}
+        show(
+            json.dumps({"address": address} | counts | {"left": left})
+            if as_json
+            else _describe(address, move.counts)
+        )
+    left_behind = sum(run.result() for run in runs.values())
+    if interrupted:
+        raise KeyboardInterrupt
+    if left_behind:
+        raise unimq.Unavailable(
+            f"{left_behind} messages are still on the old broker. "
+            "Stop its publishers and consumers, and run this again"
+        )
+
+
+def _describe(address: str, counts: Counts) -> str:
+    return (
+        f"{address}: moved {int(counts.messages)} messages, {int(counts.waiting)} waiting "
+        f"and {int(counts.dead_letters)} dead letters"
+    )
