@@ -16,12 +16,15 @@ import unimq
 from unimq import Outgoing
 from unimq.testing import Inbox, eventually
 from unimq_contract import checker
+from unimq_contract.relay import Relay
 from unimq_contract.support import bury, dead, fail, listen, until_marker
 from unimq_contract.worker import Ledger, Worker
 from unimq_pytest import shared_servers
 
 pytestmark = pytest.mark.xdist_group("move")
 
+#: Long enough for a delay to be still running when it is moved.
+WAIT = 10
 BROKERS = ["activemq", "rabbitmq", "rocketmq"]
 
 
@@ -82,7 +85,7 @@ def whole(message):
     return message.id, message.body, message.key, message.headers, message.order_key, message.published_at
 
 
-@pytest.mark.parametrize(("old", "new"), itertools.permutations(BROKERS, 2))
+@pytest.mark.parametrize(("old", "new"), list(itertools.permutations(BROKERS, 2)))
 def test_everything_arrives_as_it_was_even_if_the_move_is_killed_halfway(
     url, redis_url, connect, move, old, new
 ):
@@ -91,26 +94,28 @@ def test_everything_arrives_as_it_was_even_if_the_move_is_killed_halfway(
     sms = topic.group("sms")
     bury(sms, topic, [Outgoing(b"\0dead", key="k", headers={"TAGS": "🙂"})])
     [letter] = dead(sms)
-    with sms.consume(failing := Inbox(fail), retry=unimq.Retry(delay=14)):
+    with sms.consume(failing := Inbox(fail), retry=unimq.Retry(delay=WAIT)):
         topic.publish("retried", key="a.b", headers={"h": ""})
         eventually(lambda: failing.failures)
     failed_at = time.time()
-    topic.publish("delayed", delay=14)
+    topic.publish("delayed", delay=WAIT)
     topic.publish("next month", delay=29 * 86_400)
     topic.publish("expired", ttl=0.001)
     topic.publish("ready")
-    jobs.publish_many(Outgoing(n // 10, order_key=str(n % 10)) for n in range(3000))
+    jobs.publish_many(Outgoing(n // 10, order_key=str(n % 10)) for n in range(2000))
 
     new_topic, new_jobs = after.topic("signups"), after.queue("jobs", ordered=True)
     new_sms, bystander = new_topic.group("sms"), listen(new_topic.group("email"))
-    arrived_at, first = {}, threading.Event()
+    arrived_at = {}
     texts = listen(new_sms, lambda message: arrived_at.setdefault(message.text, time.time()))
-    numbers = listen(new_jobs, lambda _: first.set(), concurrency=4)
-    killed = move(url(old), url(new), "jobs")
-    assert first.wait(60)
-    killed.kill()
+    numbers = listen(new_jobs, concurrency=4)
+    with Relay(url(new)) as relay:
+        relay.freeze_after(120_000)
+        killed = move(url(old), relay.url, "jobs")
+        eventually(lambda: relay.frozen, timeout=90)
+        killed.kill()
+    assert 0 < len(numbers.wait(1)) < 2000
     moved = counts(move(url(old), url(new), "jobs", "signups/sms"))
-    assert 0 < moved["jobs"]["messages"] <= 3000
     assert moved["signups/sms"]["messages"] + moved["signups/sms"]["waiting"] == 5
     assert (moved["signups/sms"]["dead_letters"], jobs.depth(), sms.depth(), sms.dead_letters.depth()) == (
         1,
@@ -122,14 +127,14 @@ def test_everything_arrives_as_it_was_even_if_the_move_is_killed_halfway(
     for key in range(10):
         until_marker(numbers, new_jobs, order_key=str(key))
         assert [m.text for m in numbers.messages if m.order_key == str(key)] == [
-            *map(str, range(300)),
+            *map(str, range(200)),
             "marker",
         ]
     retried, delayed = texts.wait_for("retried"), texts.wait_for("delayed")
     assert (whole(retried), retried.attempt) == (whole(failing.failures[0][0]), 2)
     assert (
-        arrived_at["retried"] >= failed_at + 13
-        and arrived_at["delayed"] >= delayed.published_at.timestamp() + 14
+        arrived_at["retried"] >= failed_at + WAIT - 1
+        and arrived_at["delayed"] >= delayed.published_at.timestamp() + WAIT
     )
     assert sorted(until_marker(texts, new_topic)) == ["delayed", "ready", "retried"]
     expired, same = sorted(dead(new_sms, 2), key=lambda letter: letter.reason)

@@ -1,6 +1,7 @@
 """A loopback TCP relay between clients and one server, which can cut, freeze or drop one direction."""
 
 import asyncio
+import math
 import re
 import socket
 import threading
@@ -21,6 +22,7 @@ class Relay:
         self._servers = []
         self._writers = set()
         self._dropping = set()
+        self._bytes_left = math.inf
         self._pipes = {"requests": set(), "replies": set()}
         self._flowing = asyncio.Event()
         self._flowing.set()
@@ -37,6 +39,14 @@ class Relay:
     def freeze(self):
         """Pass nothing, on old connections or new, until `thaw`."""
         self._call(self._flowing.clear)
+
+    def freeze_after(self, size):
+        """Freeze once clients have sent that many more bytes."""
+        self._call(lambda: setattr(self, "_bytes_left", size))
+
+    @property
+    def frozen(self):
+        return not self._flowing.is_set()
 
     def thaw(self):
         self._call(self._flowing.set)
@@ -80,6 +90,10 @@ class Relay:
         self._pipes[direction].add(reader)
         with suppress(OSError):
             while data := await reader.read(1 << 16):
+                self._bytes_left -= len(data) * (direction == "requests")
+                if self._bytes_left < 0:
+                    self._bytes_left = math.inf
+                    self._flowing.clear()
                 await self._flowing.wait()
                 if reader in self._dropping:
                     continue
