@@ -5,6 +5,8 @@ from typing import Annotated
 import typer
 
 from unimq.cli.app import App
+from unimq.cli.options import ADDRESS_HELP, Address, All, Headers, Ids, Json, Url, not_a_url, pairs
+from unimq.outgoing import Outgoing
 
 app = App(
     help="Messaging that runs on any supported broker by changing a URL.",
@@ -13,12 +15,170 @@ app = App(
     # Typer's own tracebacks can show local variables, and so a URL's password.
     pretty_exceptions_enable=False,
 )
+dead_letters = typer.Typer(help="Look at, replay or purge dead letters.", rich_markup_mode=None)
+app.add_typer(dead_letters, name="dlq")
 
 
-@app.callback()
-def main() -> None:
-    # Without a callback, Typer would make a lone subcommand the whole program.
-    pass
+@app.command("run")
+def run_workers(
+    target: Annotated[
+        str, typer.Argument(metavar="MODULE:FUNCTION", help="Such as app:setup.", callback=not_a_url)
+    ],
+    workers: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Use N processes, and replace one that dies."),
+    ] = None,
+    url: Url = "",
+) -> None:
+    """Run an application's consumers until a signal.
+
+    The function, sync or async, is given a client. Dedup uses UNIMQ_DEDUP_URL if that is set.
+    """
+    from unimq.cli.run import run
+
+    run(url, target, workers)
+
+
+@app.command()
+def publish(
+    body: Annotated[
+        str | None, typer.Argument(metavar="BODY", help="Without it, each line of input is a message.")
+    ] = None,
+    queue: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Publish to this queue.", callback=not_a_url)
+    ] = None,
+    topic: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Publish to this topic.", callback=not_a_url)
+    ] = None,
+    file: Annotated[str, typer.Option(metavar="PATH", help="Read this file, or - for stdin.")] = "-",
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Read JSON Lines, as `tail --json` writes them.")
+    ] = False,
+    key: Annotated[str, typer.Option(help="The routing key.", show_default=False)] = "",
+    headers: Headers = None,
+    id: Annotated[str | None, typer.Option(help="The ID of BODY.")] = None,
+    order_key: Annotated[str | None, typer.Option(help="Messages that share it stay in order.")] = None,
+    delay: Annotated[float | None, typer.Option(metavar="SECONDS", help="Deliver no sooner.")] = None,
+    ttl: Annotated[float | None, typer.Option(metavar="SECONDS", help="Dead-letter if later.")] = None,
+    create: Annotated[bool, typer.Option("--create", help="Create the queue or topic if missing.")] = False,
+    ordered: Annotated[bool, typer.Option("--ordered", help="With --create: the queue is ordered.")] = False,
+    url: Url = "",
+) -> None:
+    """Send an argument, or the lines of a file or stdin."""
+    from unimq.cli.publish import destination, run
+
+    options = Outgoing("", key=key, headers=pairs(headers), id=id, order_key=order_key, delay=delay, ttl=ttl)
+    run(url, destination(queue, topic, create, ordered), body, file, as_json, options)
+
+
+@app.command()
+def tail(
+    topic: Annotated[str, typer.Argument(metavar="TOPIC", callback=not_a_url)],
+    keys: Annotated[
+        list[str] | None,
+        typer.Option("--key", metavar="PATTERN", help="Such as 'user.*.created'. Repeatable."),
+    ] = None,
+    headers: Headers = None,
+    where: Annotated[str | None, typer.Option(metavar="SQL", help="Such as 'age >= 18'.")] = None,
+    count: Annotated[int | None, typer.Option(min=1, metavar="N", help="End after N messages.")] = None,
+    as_json: Json = False,
+    url: Url = "",
+) -> None:
+    """Show a topic's live messages, taking none from anyone."""
+    from unimq.cli.tail import run
+
+    run(url, topic, keys or None, pairs(headers), where, count, as_json)
+
+
+@app.command()
+def depth(
+    addresses: Annotated[
+        list[str], typer.Argument(metavar="ADDRESS...", help=ADDRESS_HELP, callback=not_a_url)
+    ],
+    dead: Annotated[bool, typer.Option("--dead", help="Count the dead letters instead.")] = False,
+    as_json: Json = False,
+    url: Url = "",
+) -> None:
+    """Count the messages that wait for a consumer."""
+    from unimq.cli.depth import run
+
+    run(url, addresses, dead, as_json)
+
+
+@dead_letters.command("list")
+def list_letters(
+    address: Address,
+    limit: Annotated[int, typer.Option(metavar="N", help="List at most N.")] = 100,
+    as_json: Json = False,
+    url: Url = "",
+) -> None:
+    """List the oldest dead letters, with their causes."""
+    from unimq.cli import dlq
+
+    dlq.list_oldest(url, address, limit, as_json)
+
+
+@dead_letters.command("show")
+def show_letters(
+    address: Address, ids: Ids = None, everything: All = False, as_json: Json = False, url: Url = ""
+) -> None:
+    """Show dead letters whole."""
+    from unimq.cli import dlq
+
+    dlq.show_whole(url, address, dlq.chosen(ids, everything), as_json)
+
+
+@dead_letters.command()
+def replay(
+    address: Address, ids: Ids = None, everything: All = False, as_json: Json = False, url: Url = ""
+) -> None:
+    """Send dead letters back, to start at attempt 1."""
+    from unimq.cli import dlq
+
+    dlq.replay(url, address, dlq.chosen(ids, everything), as_json)
+
+
+@dead_letters.command()
+def purge(
+    address: Address,
+    ids: Ids = None,
+    everything: All = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
+    as_json: Json = False,
+    url: Url = "",
+) -> None:
+    """Remove dead letters for good."""
+    from unimq.cli import dlq
+
+    dlq.purge(url, address, dlq.chosen(ids, everything), yes, as_json)
+
+
+@app.command()
+def up(
+    names: Annotated[
+        list[str], typer.Argument(metavar="SERVER...", help="A broker's name, or redis.", callback=not_a_url)
+    ],
+    as_json: Json = False,
+) -> None:
+    """Start throwaway servers, until Ctrl-C."""
+    from unimq.cli.up import run
+
+    run(names, as_json)
+
+
+@app.command()
+def doctor(
+    dedup_url: Annotated[
+        str, typer.Option(envvar="UNIMQ_DEDUP_URL", metavar="URL", help="Redis.", show_default=False)
+    ] = "",
+    strict: Annotated[bool, typer.Option("--strict", help="Fail on a warning too.")] = False,
+    as_json: Json = False,
+    url: Url = "",
+) -> None:
+    """Check the broker, Redis and their settings."""
+    from unimq.cli.doctor import run
+
+    run(url, dedup_url, strict, as_json)
 
 
 @app.command()
@@ -31,7 +191,7 @@ def demo(
             show_default=False,
         ),
     ] = "memory",
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")] = False,
+    as_json: Json = False,
 ) -> None:
     """Show fanout, dedup, retries and dead letters.
 
@@ -47,7 +207,7 @@ def demo(
 def move(
     addresses: Annotated[
         list[str],
-        typer.Argument(metavar="ADDRESS...", help="`jobs` for a queue, `signups/sms` for a group."),
+        typer.Argument(metavar="ADDRESS...", help=ADDRESS_HELP, callback=not_a_url),
     ],
     source_url: Annotated[
         str, typer.Option("--from", envvar="UNIMQ_URL", metavar="URL", help="The old broker.")
@@ -62,7 +222,7 @@ def move(
             show_default=False,
         ),
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")] = False,
+    as_json: Json = False,
 ) -> None:
     """Carry backlogs and dead letters to another broker."""
     from unimq.cli.move import run

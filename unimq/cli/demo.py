@@ -9,6 +9,7 @@ from dataclasses import asdict
 
 import unimq
 from unimq.adapter import adapters, load
+from unimq.broker import log
 from unimq.cli import story
 from unimq.cli.output import note, show
 from unimq.testing import start
@@ -19,8 +20,9 @@ _DEDUP_WINDOW = 300
 
 
 def run(target: str, as_json: bool) -> None:
-    logging.getLogger("unimq").addHandler(_Notes())
     with ExitStack() as servers:
+        log.addHandler(notes := _Notes())
+        servers.callback(log.removeHandler, notes)
         url, dedup = _urls(target, servers)
         with unimq.connect(url, dedup=dedup, dedup_window=_DEDUP_WINDOW) as mq:
             results = story.play(mq, clean_up=url == target)

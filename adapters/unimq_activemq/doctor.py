@@ -1,0 +1,57 @@
+"""What `unimq doctor` checks on ActiveMQ. STOMP shows the version, and none of the settings."""
+
+import re
+from collections.abc import Iterator
+from contextlib import closing
+
+from unimq.cli.findings import Finding, setting, unseen
+from unimq_activemq.connection import ActiveMQConnection
+from unimq_activemq.session import Session
+
+
+class _Greeting(Session):
+    server = "unknown"
+
+    def _read(self) -> None:
+        if found := re.search(rb"\nserver:(.*)\n", self._stream.incoming):
+            self.server = found[1].decode(errors="replace")
+        super()._read()
+
+
+def checks(connection: ActiveMQConnection) -> Iterator[Finding]:
+    greeting = _Greeting(connection.endpoint, connection.deadline)
+    with closing(greeting.network):
+        greeting.open()
+    version = re.match(r"ActiveMQ/(\d+)\.(\d+)", greeting.server)
+    yield setting(
+        "ActiveMQ version",
+        greeting.server,
+        bool(version and (int(version[1]), int(version[2])) >= (5, 17)),
+        "the guarantees are not tested on this server",
+        "Use ActiveMQ Classic 5.17 or later",
+    )
+    yield unseen(
+        "enableAckCompaction",
+        "While it is on, as by default, kill -9 can lose the last 5 s of confirmed messages",
+        'Set enableAckCompaction="false" on <kahaDB> in activemq.xml',
+    )
+    yield unseen(
+        "persistence",
+        "Without it, a restart or a power cut loses confirmed messages",
+        'Keep the defaults: persistent="true" on <broker>, and journalDiskSyncStrategy="always" on <kahaDB>',
+    )
+    yield unseen(
+        "gcInactiveDestinations",
+        "It removes an idle, empty group, which then misses messages",
+        "Leave it off, as it is by default, in every <policyEntry> for unimq's queues",
+    )
+    yield unseen(
+        "selectorAware",
+        "With it, a group misses what is published while it has no consumer",
+        "Leave it off, as it is by default, on the <virtualTopic>",
+    )
+    yield unseen(
+        "storeUsage",
+        "A full store blocks every publisher, and an abandoned group fills it",
+        "Watch StorePercentUsage, and remove the queues of groups that nobody reads",
+    )

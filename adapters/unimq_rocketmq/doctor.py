@@ -1,0 +1,74 @@
+"""What `unimq doctor` checks on each master of a RocketMQ cluster."""
+
+import json
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, cast
+
+from unimq.cli.findings import Finding, setting, unseen
+from unimq.errors import Unavailable
+from unimq_rocketmq.connection import RocketMQConnection
+from unimq_rocketmq.remoting import Channel, Code, Status
+
+_GET_SETTINGS = cast(Code, 26)
+
+
+class _Rule(NamedTuple):
+    is_fine: Callable[[str], bool]
+    risk: str
+    advice: str
+
+
+_RULES = {
+    "fileReservedTime": _Rule(
+        lambda hours: int(hours) >= 30 * 24,
+        "every message is deleted after that many hours, unread ones and dead letters too",
+        "840",
+    ),
+    "flushDiskType": _Rule("SYNC_FLUSH".__eq__, "a power cut can lose confirmed messages", "SYNC_FLUSH"),
+    "transientStorePoolEnable": _Rule("false".__eq__, "kill -9 can lose confirmed messages", "false"),
+    "timerWheelEnable": _Rule("true".__eq__, "delays and retries need the timer", "true"),
+    "timerMaxDelaySec": _Rule(lambda most: int(most) >= 86_400, "a long delay is refused", "259200"),
+    "maxMessageSize": _Rule(lambda size: int(size) >= 4_100_000, "a large body is refused", "4194304"),
+}
+_DISK_RISK = "from 85% the broker deletes old messages, read or not, and from 90% it refuses new ones"
+_DISK_REMEDY = "Free some space on the broker's disk, or enlarge it"
+
+
+def checks(connection: RocketMQConnection) -> Iterator[Finding]:
+    cluster = connection._cluster
+    for master, address in sorted(cluster.masters().items()):
+        try:
+            channel = cluster.channel(address)
+            yield from _settings(master, channel)
+            yield _disk(master, channel)
+        except Unavailable as error:
+            remedy = "Start it, or set its brokerIP1 to an address that clients can reach"
+            yield Finding(master, "failed", str(error), remedy)
+
+
+def _settings(master: str, channel: Channel) -> Iterator[Finding]:
+    # Only an administrator gets an answer.
+    reply = channel.call(_GET_SETTINGS)
+    lines = reply.body.decode(errors="replace").splitlines() if reply.status == Status.OK else []
+    known = dict(line.split("=", 1) for line in lines if "=" in line)
+    for name, rule in _RULES.items():
+        check, remedy = f"{name} on {master}", f"Set {name}={rule.advice} in broker.conf"
+        if name in known:
+            yield setting(check, known[name], rule.is_fine(known[name]), rule.risk, remedy)
+        else:
+            yield unseen(check, f"If it is wrong, {rule.risk}", remedy)
+    if known.get("brokerRole") != "SYNC_MASTER":
+        yield Finding(
+            f"replicas of {master}",
+            "not checked",
+            "if it has any, a failover can lose the confirmed messages that they still lack",
+            "With replicas, set brokerRole=SYNC_MASTER in broker.conf",
+        )
+
+
+def _disk(master: str, channel: Channel) -> Finding:
+    check, reply = f"disk of {master}", channel.call(Code.STATISTICS)
+    table = json.loads(reply.body)["table"] if reply.status == Status.OK else {}
+    if (share := float(table.get("commitLogDiskRatio", -1))) < 0:
+        return unseen(check, _DISK_RISK.capitalize(), _DISK_REMEDY)
+    return setting(check, f"{share:.0%} used", share < 0.75, _DISK_RISK, _DISK_REMEDY)

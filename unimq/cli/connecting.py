@@ -1,0 +1,31 @@
+"""Reaching a broker, and the addresses on it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import unimq
+from unimq.address import Address
+from unimq.cli.output import logs_shown
+from unimq.port import Missing
+
+
+def required(url: str) -> str:
+    if not url:
+        raise unimq.ConfigError("no broker URL: give --url, or set UNIMQ_URL")
+    return url
+
+
+@contextmanager
+def connected(url: str) -> Iterator[unimq.Client]:
+    """Without dedup, so that an operator can look inside while Redis is down."""
+    with logs_shown(), unimq.connect(required(url), dedup="") as mq:
+        yield mq
+
+
+@contextmanager
+def existing(address: Address, remedy: str = "Check the name") -> Iterator[None]:
+    """A broker's own complaint names its own objects, and not the address that was typed."""
+    try:
+        yield
+    except Missing:
+        raise unimq.ConfigError(f"cannot find {address}. {remedy}") from None

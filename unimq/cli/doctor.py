@@ -1,0 +1,56 @@
+"""`unimq doctor`."""
+
+import importlib
+import importlib.util
+import json
+from collections import Counter
+from collections.abc import Iterator
+from itertools import chain
+
+import unimq
+from unimq.cli import doctor_dedup, doctor_trip
+from unimq.cli.connecting import required
+from unimq.cli.findings import Finding
+from unimq.cli.output import note, show
+from unimq.port import Connection
+
+_TIMEOUT = 15.0
+
+
+def run(url: str, dedup_url: str, strict: bool, as_json: bool) -> None:
+    counts: Counter[str] = Counter()
+    for finding in chain(_broker(required(url)), doctor_dedup.checks(dedup_url, _TIMEOUT)):
+        counts[finding.status] += 1
+        if as_json:
+            show(json.dumps(finding._asdict()))
+        else:
+            show(f"{finding.status:<12} {finding.check}: {finding.detail}")
+            if finding.remedy:
+                show(f"{'':<12} Remedy: {finding.remedy}")
+    summary = ", ".join(f"{status}: {count}" for status, count in counts.items())
+    if counts["failed"] or (strict and counts["warning"]):
+        raise unimq.Error(f"not every check passed ({summary})")
+    note(f"No check failed ({summary}).")
+
+
+def _broker(url: str) -> Iterator[Finding]:
+    try:
+        mq = unimq.connect(url, dedup="", timeout=_TIMEOUT)
+    except (unimq.Unavailable, unimq.Refused) as error:
+        remedy = "Check that the broker runs, and the URL's host, port, user name and password"
+        yield Finding("connection", "failed", str(error), remedy)
+        return
+    with mq:
+        yield Finding("connection", "ok", mq._name)
+        yield from doctor_trip.checks(mq, _TIMEOUT)
+        try:
+            yield from mq._engine.call(_adapters_own)
+        except unimq.Error as error:
+            yield Finding("broker settings", "not checked", str(error), "Run the doctor again")
+
+
+def _adapters_own(connection: Connection) -> list[Finding]:
+    package = type(connection).__module__.rpartition(".")[0]
+    if package and importlib.util.find_spec(name := f"{package}.doctor"):
+        return list(importlib.import_module(name).checks(connection))
+    return []

@@ -1,0 +1,130 @@
+"""The doctor's round trip: one message goes through a group, a retry and the dead letters."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import unimq
+from unimq.address import Address
+from unimq.broker import log
+from unimq.cli.findings import Finding
+from unimq.port import Missing
+from unimq.reading import Reading
+from unimq.record import new_id
+
+_NAME = "unimq-doctor"
+_GROUP = "check"
+_RETRY = unimq.Retry(times=1, delay=0.2)
+
+
+def checks(mq: unimq.Client, timeout: float) -> list[Finding]:
+    trip = _Trip(mq, timeout)
+    with trip.listening():
+        try:
+            return [*trip.run(), trip.clean_up()]
+        except KeyboardInterrupt:
+            trip.clean_up()
+            raise
+
+
+class _Trip(logging.Handler):
+    """As a handler it keeps the staged failures off the screen, and hears of refusals in the background."""
+
+    def __init__(self, mq: unimq.Client, timeout: float) -> None:
+        super().__init__()
+        self._mq = mq
+        self._timeout = timeout
+        self._step = ""
+        self._refusal: unimq.Refused | None = None
+        self._name = f"{_NAME}-{new_id()[:12]}"
+        try:
+            mq._engine.delete(self._topic)
+        except unimq.Error:
+            # What cannot be removed is used again, so that it does not pile up.
+            self._name = _NAME
+
+    @property
+    def _topic(self) -> Address:
+        return Address("topic", self._mq._prefix + self._name)
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        log.addHandler(self)
+        try:
+            yield
+        finally:
+            log.removeHandler(self)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        for argument in record.args or ():
+            if isinstance(argument, unimq.Refused):
+                self._refusal = argument
+
+    def run(self) -> list[Finding]:
+        try:
+            seconds = self._travel()
+        except unimq.Refused as error:
+            remedy = (
+                f"Let this user create, write and read {self._topic.name}, the application's names, and "
+                "names that start with unimq. Or have an administrator create what the application uses"
+            )
+            return [
+                Finding("round trip", "not checked", "it needs the permission below"),
+                Finding("permissions", "failed", f"may not {self._step}: {error}", remedy),
+            ]
+        except unimq.Error as error:
+            remedy = "Look in the broker's log for a full disk, a memory limit, or routing that is turned off"
+            return [
+                Finding("round trip", "failed", f"cannot {self._step}: {error}", remedy),
+                Finding("permissions", "not checked", "the round trip did not end"),
+            ]
+        return [
+            Finding("round trip", "ok", f"{seconds * 1000:.0f} ms, then a retry and a dead letter"),
+            Finding("permissions", "ok", f"declare, publish and consume, tried on {self._topic}"),
+        ]
+
+    def _travel(self) -> float:
+        self._step = "declare a group"
+        topic = self._mq.topic(self._name)
+        group = topic.group(_GROUP)
+        self._step = "publish"
+        began = time.monotonic()
+        id = topic.publish(b"\0\xff doctor")
+        self._step = "consume"
+        message = self._receive(group, id)
+        seconds = time.monotonic() - began
+        self._step = "retry"
+        message.retry()
+        message = self._receive(group, id)
+        self._step = "dead-letter"
+        message.reject("staged by the doctor")
+        self._receive(group.dead_letters, id).ack()
+        return seconds
+
+    def _receive(self, source: Reading[Any], id: str) -> unimq.Message:
+        end = time.monotonic() + self._timeout
+        while time.monotonic() < end and not self._refusal:
+            messages: list[unimq.Message] = source.receive(timeout=0.5, retry=_RETRY)
+            for message in messages:
+                if message.id == id:
+                    return message
+                # It was left by a run that was cut short.
+                message.ack()
+        raise self._refusal or unimq.Unavailable(f"the message did not arrive in {self._timeout:g} s")
+
+    def clean_up(self) -> Finding:
+        engine = self._mq._engine
+        engine.close_readers(lambda _: True, 2)
+        try:
+            for address in (self._topic._replace(kind="group", group=_GROUP), self._topic):
+                with suppress(Missing):
+                    engine.delete(address)
+        except unimq.Unsupported:
+            detail = f"this broker cannot delete, so {self._topic} and its group stay for the next run"
+            return Finding("clean-up", "ok", detail)
+        except unimq.Error as error:
+            remedy = f"Remove what is left of {self._topic} with the broker's own tools"
+            return Finding("clean-up", "warning", str(error), remedy)
+        return Finding("clean-up", "ok", "nothing is left")

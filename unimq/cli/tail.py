@@ -1,0 +1,31 @@
+"""`unimq tail`."""
+
+from contextlib import suppress
+
+from unimq.cli import messages
+from unimq.cli.connecting import connected
+from unimq.cli.output import note, show
+from unimq.errors import Unavailable
+
+
+def run(
+    url: str,
+    topic: str,
+    keys: list[str] | None,
+    headers: dict[str, str],
+    where: str | None,
+    count: int | None,
+    as_json: bool,
+) -> None:
+    with connected(url) as mq:
+        broadcast = mq.topic(topic).broadcast(keys, headers, where)
+        note(f"Listening to the topic {topic}...")
+        shown = 0
+        while shown != count:
+            # The outage is logged, and the broadcast comes back by itself.
+            with suppress(Unavailable):
+                for message in broadcast.receive():
+                    # First, because closing waits for an unsettled message, and the pipe may be closed.
+                    message.ack()
+                    show(messages.to_json(message) if as_json else messages.to_text(message))
+                    shown += 1

@@ -1,0 +1,47 @@
+"""`unimq up`."""
+
+import json
+import shlex
+import signal
+from contextlib import ExitStack
+from queue import SimpleQueue
+
+from unimq.cli.output import logs_shown, note, show
+from unimq.client import on_stop_signals
+from unimq.errors import ConfigError
+from unimq.testing import Options, start
+from unimq.testing.runtime import choose, variable
+
+
+def run(names: list[str], as_json: bool) -> None:
+    names = list(dict.fromkeys(names))
+    # A mistake in the last name must not wait for the first server's start.
+    for name in names:
+        if choose(name, Options(), None).in_process:
+            raise ConfigError(f"{name} lives inside one process, so there is no server to start")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with logs_shown(), ExitStack() as servers:
+        urls = {}
+        for name in names:
+            note(f"Starting {name}...")
+            urls[name] = servers.enter_context(start(name)).url
+        stop: SimpleQueue[None] = SimpleQueue()
+        with on_stop_signals(lambda: stop.put(None)):
+            if as_json:
+                show(json.dumps(variables(urls)))
+            else:
+                for name, url in variables(urls).items():
+                    show(f"export {name}={shlex.quote(url)}")
+            note("Ready. Ctrl-C stops the servers and removes their data.")
+            stop.get()
+        note("Stopping...")
+
+
+def variables(urls: dict[str, str]) -> dict[str, str]:
+    brokers = [name for name in urls if name != "redis"]
+    result = {"UNIMQ_URL": urls[brokers[0]]} if brokers else {}
+    if "redis" in urls:
+        result["UNIMQ_DEDUP_URL"] = urls["redis"]
+    if len(brokers) > 1:
+        result |= {variable(name, "URL"): urls[name] for name in brokers}
+    return result

@@ -1,0 +1,153 @@
+"""One process of `unimq run`."""
+
+import asyncio
+import inspect
+import os
+import pkgutil
+import re
+import signal
+import socket
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import unimq
+import unimq.aio
+from unimq.cli.app import ending
+from unimq.cli.output import logs_shown, note
+from unimq.client import on_stop_signals
+from unimq.handlers import is_async
+
+#: What a worker tells its supervisor.
+READY, FAILED = b"r", b"f"
+_PASSWORD = re.compile(r"(://[^\s:/]*:)\S*@")
+
+
+class Watcher:
+    """Whoever wants to know how the start goes."""
+
+    def connected(self, close: Callable[[], object]) -> None:
+        pass
+
+    def ready(self, target: str) -> None:
+        note(f"Running {target} in process {os.getpid()}.")
+
+
+class _Supervisor(Watcher):
+    """It stops a worker by hanging up, which its death does too.
+
+    A signal would be the second where the whole group gets one, and would cut handlers short.
+    """
+
+    def __init__(self, descriptor: int) -> None:
+        self._line = socket.socket(fileno=descriptor)
+        self._line.set_inheritable(False)
+
+    def connected(self, close: Callable[[], object]) -> None:
+        def wait() -> None:
+            with suppress(OSError):
+                self._line.recv(1)
+            close()
+
+        threading.Thread(target=wait, name="unimq-supervisor", daemon=True).start()
+
+    def ready(self, target: str) -> None:
+        super().ready(target)
+        self.tell(READY)
+
+    def tell(self, news: bytes) -> None:
+        with suppress(OSError):
+            self._line.send(news)
+
+
+def serve(target: str, watcher: Watcher) -> None:
+    # Handlers can be running before `run` listens for signals, and an early one should let them finish too.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with logs_shown():
+        setup = _load(target)
+        if is_async(setup):
+            asyncio.run(_serve_async(target, setup, watcher))
+            return
+        with unimq.connect() as mq, suppress(KeyboardInterrupt):
+            watcher.connected(mq.close)
+            with _application(target):
+                _check_ran(target, setup(mq))
+            watcher.ready(target)
+            mq.run()
+
+
+async def _serve_async(target: str, setup: Callable[[Any], Any], watcher: Watcher) -> None:
+    loop = asyncio.get_running_loop()
+    async with unimq.aio.connect() as mq:
+
+        def close() -> None:
+            # The loop is closed if a signal came first.
+            with suppress(RuntimeError):
+                loop.call_soon_threadsafe(mq._stop.set)
+
+        watcher.connected(close)
+        with _application(target):
+            await setup(mq)
+        with on_stop_signals(close):
+            watcher.ready(target)
+            await mq._stop.wait()
+
+
+def _load(target: str) -> Callable[[Any], Any]:
+    module, _, name = target.partition(":")
+    if not all(word.isidentifier() for word in f"{module}.{name}".split(".")) or module.endswith(".py"):
+        raise unimq.ConfigError(f"write MODULE:FUNCTION, such as app:setup for app.py, not {target!r}")
+    sys.path.insert(0, os.getcwd())
+    with _application(target):
+        try:
+            setup = pkgutil.resolve_name(f"{module}:")
+        except ModuleNotFoundError as error:
+            if f"{module}.".startswith(f"{error.name}."):
+                raise unimq.ConfigError(f"no module {module!r} in this folder or on Python's path") from None
+            raise
+    for word in name.split("."):
+        setup = getattr(setup, word, None)
+    if not callable(setup):
+        raise unimq.ConfigError(f"the module {module!r} has no function {name!r}")
+    return setup  # type: ignore[no-any-return]
+
+
+def _check_ran(target: str, result: object) -> None:
+    if inspect.iscoroutine(result) or inspect.isgenerator(result) or inspect.isasyncgen(result):
+        if inspect.iscoroutine(result):
+            result.close()
+        raise unimq.ConfigError(f"{target} returned before its body ran. Use a plain def or async def")
+
+
+@contextmanager
+def _application(target: str) -> Iterator[None]:
+    """In place of a traceback, the application's error says where it was raised."""
+    try:
+        yield
+    except unimq.Error:
+        raise
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [frame for frame in frames if frame.filename.startswith(os.getcwd() + os.sep)]
+        own = [frame for frame in own if "site-packages" not in frame.filename]
+        frame = (own or frames)[-1]
+        # A syntax error's text has its place.
+        place = "" if isinstance(error, SyntaxError) else f" at {frame.filename}:{frame.lineno}"
+        text = _PASSWORD.sub(r"\1***@", str(error))
+        raise unimq.Error(f"{target} failed{place}: {type(error).__name__}: {text}") from None
+
+
+if __name__ == "__main__":
+    supervisor = _Supervisor(int(sys.argv[2]))
+    with ending():
+        try:
+            serve(sys.argv[1], supervisor)
+        except unimq.Closed:
+            # It was stopped during `setup`.
+            pass
+        except unimq.Error:
+            supervisor.tell(FAILED)
+            raise
