@@ -109,14 +109,14 @@ def mq(unimq_env: None, unimq_url: str, unimq_dedup_url: str) -> Iterator["Clien
         yield client
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-    report = yield
+# The older kind of wrapper, because projects that only have unimq installed may be on pytest 7.
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
+    outcome = yield
     if urls := list(filter(None, [*_given_urls(item.config), given_dedup_url(item.config)])):
         from unimq_pytest.passwords import hide
 
-        hide(report, urls)
-    return report
+        hide(outcome.get_result(), urls)
 
 
 @pytest.hookimpl(optionalhook=True)

@@ -13,7 +13,7 @@ def why_not(item, target):
         return "this broker is not reached over a socket"
     if target.url and item.get_closest_marker("restarts"):
         return "the suite never kills or restarts a server that it did not start"
-    if target.url and "relay" in item.fixturenames:
+    if target.url and ("relay" in item.fixturenames or "Relay" in item.function.__code__.co_names):
         if target.url.partition(":")[0].lower() in adapter.tls_schemes:
             return "the fault relay cannot carry TLS"
         if "," in _hosts(target.url):

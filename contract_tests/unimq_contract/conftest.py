@@ -127,15 +127,25 @@ def ledger(tmp_path):
 
 
 @pytest.fixture
-def spawn(server, ledger):
+def declared_elsewhere(server):
+    """Call it with each "queue" or "topic/group" that a child process declares, to have that cleaned up."""
+
+    def declared_elsewhere(path, ordered=False):
+        if note := getattr(server, "note", None):
+            note(parse_path(path, "")._replace(borrowed=False, ordered=ordered))
+
+    return declared_elsewhere
+
+
+@pytest.fixture
+def spawn(server, ledger, declared_elsewhere):
     """Starts consumers that can be killed. Their leases are short, so that others soon take over."""
     with ExitStack() as stack:
 
         def spawn(source, url=None, dedup="", **options):
             url = url or with_option(server.url, "heartbeat=2")
             dedup = dedup and with_option(dedup, "lease=3")
-            if note := getattr(server, "note", None):
-                note(parse_path(source, "")._replace(borrowed=False, ordered=options.get("ordered", False)))
+            declared_elsewhere(source, options.get("ordered", False))
             worker = Worker(ledger, server.in_process, url=url, dedup=dedup, source=source, **options)
             stack.callback(worker.discard)
             return worker

@@ -18,7 +18,7 @@ class Result(NamedTuple):
     #: The test function.
     test: str
     broker: str
-    #: The test's name with its parameters.
+    #: The test's name with its class and parameters.
     case: str
     outcome: str
     note: str = ""
@@ -29,7 +29,7 @@ def identify(item, target):
         "area": item.path.stem.removeprefix("test_"),
         "test": item.originalname,
         "broker": target.label,
-        "case": item.name,
+        "case": f"{item.cls.__name__}.{item.name}" if item.cls else item.name,
     }
 
 
