@@ -40,12 +40,24 @@ def containers(ports: Sequence[int], settings: Mapping[str, Setting]) -> list[Co
         Container(
             name="rocketmq",
             command=_java(f"org.apache.rocketmq.broker.BrokerStartup -c {CONFIG}"),
-            health=listens(broker),
+            health=_is_listed(broker),
             files={CONFIG: text(*java.properties(config)), **logging},
             data=DATA,
             network_of="rocketmq-namesrv",
         ),
     ]
+
+
+def _is_listed(port: int) -> list[str]:
+    """A broker listens before it registers, and clients find it only through the name server."""
+    list_brokers = r'\0\0\0\20\0\0\0\14{"code":106}'  # two lengths, then the request
+    steps = (
+        f": </dev/tcp/{HOST}/{port}",
+        f"exec 3<>/dev/tcp/{HOST}/{NAME_SERVER}",
+        f"printf '{list_brokers}' >&3",
+        f"""until [[ $word = *:{port} ]]; do read -r -t 1 -d '"' word <&3; done""",
+    )
+    return ["bash", "-ec", "; ".join(steps)]
 
 
 def _java(arguments: str) -> list[str]:
