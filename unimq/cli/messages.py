@@ -63,7 +63,9 @@ def _parse(line: str) -> dict[str, Any]:
     try:
         given = json.loads(line)
     except json.JSONDecodeError as error:
-        raise InvalidMessage(f"not JSON at column {error.colno}: {error.msg}") from None
+        raise InvalidMessage(
+            f"not JSON at column {error.colno}: {error.msg}. Write one object a line"
+        ) from None
     except (ValueError, RecursionError):
         raise InvalidMessage("its JSON is nested too deeply, or holds too long a number") from None
     if not isinstance(given, dict) or ("body" in given) == ("body_base64" in given):
