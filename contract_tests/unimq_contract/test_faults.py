@@ -3,7 +3,6 @@
 import logging
 import os
 import random
-import signal
 import socket
 import time
 from urllib.parse import urlsplit
@@ -31,6 +30,7 @@ def relay(server):
 
 @networked
 @pytest.mark.restarts
+@pytest.mark.quiet
 @pytest.mark.timeout(400)
 def test_two_kills_and_a_restart_under_load_lose_nothing(server, redis_url, ledger, name):
     seed = int(os.environ.get("UNIMQ_SEED") or random.randrange(10**6))
@@ -153,7 +153,7 @@ def test_first_host_of_a_url_may_be_down(connect, server, name):
         assert until_marker(listen(queue), queue) == []
 
 
-def test_consumer_comes_back_when_its_source_is_deleted_under_it(connect, name):
+def test_consumer_comes_back_when_its_source_is_deleted_under_it(connect, name, unsupported):
     client, operator = connect(), connect()
     topic = client.topic(name)
     topic.publish("before the group")
@@ -165,18 +165,20 @@ def test_consumer_comes_back_when_its_source_is_deleted_under_it(connect, name):
         until_marker(inbox, target)
         try:
             theirs.delete()
-        except unimq.Unsupported:
+        except unimq.Unsupported as error:
+            unsupported(error)
             assert until_marker(inbox, target) == []
             continue
         eventually(lambda target=target, inbox=inbox: target.publish("after") and "after" in inbox.texts)
         assert set(until_marker(inbox, target)) == {"after"}
 
 
-def test_publishing_to_a_deleted_queue_brings_it_back(connect, name):
+def test_publishing_to_a_deleted_queue_brings_it_back(connect, name, unsupported):
     queue = connect().queue(name)
     try:
         connect().queue(name).delete()
     except unimq.Unsupported as error:
+        unsupported(error)
         assert "purge" in str(error)
     queue.publish("kept")
     assert until_marker(listen(connect().queue(name)), queue) == ["kept"]
@@ -188,8 +190,8 @@ def kill(store):
 
 
 def freeze(store):
-    os.kill(store.pids[0], signal.SIGSTOP)
-    return lambda: os.kill(store.pids[0], signal.SIGCONT)
+    store.freeze()
+    return store.thaw
 
 
 def fill(store):

@@ -62,7 +62,7 @@ def test_purge_leaves_dead_letters_and_delayed_messages(client, name):
     assert listen(group).wait(1)[0].text == "delayed"
 
 
-def test_delete_removes_everything_or_names_the_remedy(client, name):
+def test_delete_removes_everything_or_names_the_remedy(client, name, unsupported):
     topic = client.topic(name)
     for target, declare in [
         (client.queue(name), lambda: client.queue(name)),
@@ -74,6 +74,7 @@ def test_delete_removes_everything_or_names_the_remedy(client, name):
         try:
             source.delete()
         except unimq.Unsupported as error:
+            unsupported(error)
             assert "purge" in str(error)
             assert (source.depth(), source.dead_letters.depth()) == (1, 1)
             continue

@@ -4,6 +4,8 @@ import random
 import threading
 import time
 
+import pytest
+
 import unimq
 from unimq import Outgoing
 from unimq_contract.support import dead, fail, listen, until_marker
@@ -18,6 +20,7 @@ def timed(source):
     return inbox
 
 
+@pytest.mark.quiet
 def test_delay_is_never_early_and_barely_late(client, name):
     queue, topic = client.queue(name), client.topic(name)
     inboxes = [timed(queue), timed(topic.group("g")), timed(topic.broadcast())]
