@@ -301,3 +301,38 @@ def test_second_phase(server):
     script = Path(__file__).parent.parent / "scripts/capabilities"
     assert python(script, "results.json", "page.md").returncode == 0
     assert "| is refused | Unsupported (1) |" in (tmp_path / "page.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("mark", "options"),
+    [("asyncio", []), ("asyncio", ["--asyncio-mode=auto"]), ("anyio", []), ("anyio", ["-pno:asyncio"])],
+)
+def test_async_test_gets_a_client_on_its_own_loop(project, mark, options):
+    code = f"""
+import asyncio, pytest, unimq
+from unimq.testing import Inbox
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+@pytest.mark.{mark}
+async def test_it(aio_mq):
+    async def handler(message):
+        assert asyncio.get_running_loop() is loop
+        if message.text == "bad":
+            raise unimq.Reject
+
+    loop, inbox, queue = asyncio.get_running_loop(), Inbox(handler), aio_mq.queue("jobs")
+    await queue.consume(inbox)
+    await queue.publish_many([unimq.Outgoing("good", id="same")] * 2 + ["bad", "end"])
+    await asyncio.to_thread(inbox.wait_for, "end")
+    assert (inbox.texts, len(inbox.failures)) == (["good", "end"], 1)
+"""
+    status, output = project(code, "--unimq-broker=memory", "--unimq-url=memory://a", *options)
+    assert (status, "2 passed" in output) == (0, True), output
+
+
+def test_async_fixture_names_what_it_needs(project):
+    status, output = project("def test_it(aio_mq): pass", "-pno:asyncio")
+    assert (status, "install pytest-asyncio" in output) == (1, True), output

@@ -1,12 +1,13 @@
 """The pytest plugin. Every project that installs unimq loads it, so it imports unimq only on demand."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import AsyncIterator, Generator, Iterator
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 if TYPE_CHECKING:
-    from unimq import Client
+    from unimq import Client, aio
     from unimq_pytest.servers import Servers
     from unimq_pytest.targets import Target
 
@@ -32,6 +33,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    if config.pluginmanager.hasplugin("asyncio"):
+        # pytest-asyncio's strict mode runs only the fixtures that carry its own mark.
+        import pytest_asyncio
+
+        plugin = ModuleType("unimq_on_asyncio")
+        vars(plugin)["client"] = pytest_asyncio.fixture(name="_unimq_on_asyncio")(_connected)
+        config.pluginmanager.register(plugin)
     if config.option.unimq_broker or config.option.unimq_url:
         from unimq_pytest.targets import chosen
 
@@ -107,6 +115,26 @@ def mq(unimq_env: None, unimq_url: str, unimq_dedup_url: str) -> Iterator["Clien
 
     with unimq.connect(unimq_url, dedup=unimq_dedup_url) as client:
         yield client
+
+
+async def _connected(unimq_url: str, unimq_dedup_url: str) -> AsyncIterator["aio.Client"]:
+    from unimq import aio
+
+    async with aio.connect(unimq_url, dedup=unimq_dedup_url) as client:
+        yield client
+
+
+_unimq_on_anyio = pytest.fixture(name="_unimq_on_anyio")(_connected)
+
+
+@pytest.fixture
+def aio_mq(request: pytest.FixtureRequest, unimq_env: None) -> "aio.Client":
+    """Like `mq`, for an async test under pytest-asyncio or anyio."""
+    on_anyio = "anyio_backend" in request.fixturenames
+    if not (on_anyio or request.config.pluginmanager.hasplugin("asyncio")):
+        pytest.fail("aio_mq needs an event loop: install pytest-asyncio, or mark the test for anyio", False)
+    client: aio.Client = request.getfixturevalue("_unimq_on_anyio" if on_anyio else "_unimq_on_asyncio")
+    return client
 
 
 # The older kind of wrapper, because projects that only have unimq installed may be on pytest 7.

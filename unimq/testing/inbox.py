@@ -1,10 +1,11 @@
 """Waiting for messages in a test, without sleeping."""
 
+import inspect
 import logging
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -32,6 +33,17 @@ class Inbox:
     def __call__(self, message: Message) -> object:
         try:
             result = self._handler(message) if self._handler else None
+        except BaseException as error:
+            self._record(message, error)
+            raise
+        if inspect.iscoroutine(result):
+            return self._await(message, result)
+        self._record(message, None)
+        return result
+
+    async def _await(self, message: Message, handling: Awaitable[object]) -> object:
+        try:
+            result = await handling
         except BaseException as error:
             self._record(message, error)
             raise
