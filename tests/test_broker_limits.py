@@ -1,5 +1,7 @@
 """Faults that take a broker's own tools to cause: blocked publishers, and objects removed by an operator."""
 
+import os
+import signal
 import subprocess
 import time
 
@@ -160,3 +162,16 @@ def test_group_comes_back_when_its_activemq_queue_is_deleted(tmp_path):
         local = ["-Dactivemq.idgenerator.hostname=localhost", "-Dactivemq.idgenerator.localport=1"]
         command = ["java", *local, "-cp", maven.classpath(*JARS), source, server.openwire_url]
         check_group_comes_back(server.url, lambda: subprocess.run(command, check=True))
+
+
+def test_rocketmq_master_that_is_down_fails_only_its_own_order_keys():
+    with start("rocketmq") as server:
+        server.add_master()
+        with unimq.connect(server.url, dedup="") as client:
+            queue = client.queue("jobs", ordered=True)
+            queue.publish("learns both masters", order_key="k")
+            os.kill(server.pids[1], signal.SIGKILL)
+            keyed = [queue.submit("keyed", order_key=str(n)) for n in range(20)]
+            free = [queue.submit("free") for _ in range(20)]
+            assert {type(future.exception()) for future in keyed} == {type(None), unimq.Unavailable}
+            assert {future.exception() for future in free} == {None}

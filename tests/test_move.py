@@ -216,3 +216,27 @@ def test_live_application_switches_twice_under_load_and_loses_nothing(
     ledger.wait("done", confirmed)
     assert checker.faults(confirmed, ledger.entries()) == []
     assert len({entry.worker for entry in ledger.entries("done")}) == 3
+
+
+def test_move_does_not_succeed_while_a_consumer_may_hold_messages(url, connect, move):
+    queue = connect(url("rabbitmq")).queue("jobs")
+    queue.publish("held")
+    may_end = threading.Event()
+    with queue.consume(lambda _: may_end.wait(60)):
+        process = move(url("rabbitmq"), url("activemq"), "jobs")
+        errors = process.communicate(timeout=60)[1]
+        may_end.set()
+    assert (process.returncode, "consumers that may hold some" in errors) == (1, True)
+
+
+def test_move_waits_for_the_leases_of_one_that_was_killed(url, redis_url, connect, move):
+    ids = connect(url("rocketmq")).queue("jobs").publish_many(range(2000))
+    arrived = connect(url("rabbitmq"), redis_url).queue("jobs")
+    with Relay(url("rabbitmq")) as relay:
+        relay.freeze_after(120_000)
+        killed = move(url("rocketmq"), relay.url, "jobs")
+        eventually(lambda: relay.frozen, timeout=90)
+        killed.kill()
+    counts(move(url("rocketmq"), url("rabbitmq"), "jobs"))
+    until_marker(inbox := listen(arrived), arrived)
+    assert sorted(message.id for message in inbox.messages[:-1]) == sorted(ids)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import entry_points
-from typing import Any
+from typing import Any, Literal
 
 from unimq.errors import ConfigError
 
@@ -29,6 +29,10 @@ class Adapter:
     #: What `pip install` needs to make those importable.
     requirement: str
     takes_path: bool = False
+    #: For `unimq compare`: the jobs that the broker does, alone or with unimq. The rest are unimq's.
+    jobs: Mapping[str, Literal["broker", "both"]] = field(default_factory=dict)
+    #: The server settings, beyond its stock ones, under which a confirmed message is on disk.
+    flush_settings: Mapping[str, str] = field(default_factory=dict)
 
 
 @cache

@@ -9,7 +9,7 @@ from unimq.backlog import Job
 from unimq.broker import log
 from unimq.checks import Duration, seconds
 from unimq.crashes import Turn
-from unimq.handlers import ASK_AGAIN, Health, check_result, health
+from unimq.handlers import ASK_AGAIN, Health, check_result, handling, health
 from unimq.intake import Intake
 from unimq.retry import Retry
 
@@ -45,6 +45,7 @@ class Consumer:
     def _work(self) -> None:
         intake, closing = self._intake, self._closing.is_set
         self._engine.in_callback.active = True
+        handling.set(intake.address)
         while job := intake.backlog.take(None, closing):
             if intake.admit_quickly(job) or self._admit(job):
                 intake.finish(job, self._run(job), self._retry)

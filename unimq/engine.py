@@ -12,8 +12,9 @@ from unimq.broker import Broker, Link, hang_up
 from unimq.consumer import Consumer
 from unimq.crashes import Tallies
 from unimq.dedup import Dedup
-from unimq.errors import Closed
+from unimq.errors import Closed, ConfigError
 from unimq.filter import Filter
+from unimq.handlers import handling
 from unimq.intake import Intake
 from unimq.outbox import Outbox
 from unimq.port import Connection, Deadline, Depth, Missing, Wanted
@@ -102,6 +103,8 @@ class Engine:
         return self.inspect(address, lambda connection: connection.count(address, wanted))
 
     def delete(self, address: Address) -> None:
+        if (own := handling.get()) and own[:3] == address[:3]:
+            raise ConfigError(f"deleting {address} waits for its handlers, so one of them cannot do it")
         # An adapter that cannot delete says so before any consumer is closed. The second time removes
         # what those consumers declared again in between.
         self.call(lambda connection: connection.delete(address))
@@ -111,13 +114,15 @@ class Engine:
             self.call(lambda connection: connection.delete(address))
             self.broker.forget(address)
 
-    def subscribe(self, address: Address, prefetch: int, own_filter: Filter | None = None) -> Intake:
+    def subscribe(
+        self, address: Address, prefetch: int, own_filter: Filter | None = None, timeout: float | None = None
+    ) -> Intake:
         intake = Intake(self, address, prefetch, own_filter)
         with self._lock:
             self.check_open()
             self._intakes = [*(other for other in self._intakes if other.running), intake]
         try:
-            intake.start()
+            intake.start(self.timeout if timeout is None else timeout)
         except BaseException:
             intake.stop(0)
             raise
@@ -134,9 +139,12 @@ class Engine:
             self.check_open()
             if source not in self._pullers:
                 self._pullers[source] = Puller(
-                    lambda prefetch: (
-                        source if isinstance(source, Intake) else self.subscribe(source, prefetch)
+                    lambda prefetch, timeout: (
+                        source
+                        if isinstance(source, Intake)
+                        else self.subscribe(source, prefetch, None, timeout)
                     ),
+                    self.timeout,
                     keeps_subscription=isinstance(source, Intake),
                 )
             return self._pullers[source]

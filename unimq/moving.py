@@ -2,6 +2,7 @@
 
 import hashlib
 import threading
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -84,7 +85,8 @@ class Move:
         return True
 
     def run(self, stop: threading.Event, *, follow: bool) -> int:
-        """Returns how many messages the old broker still has, which consumers there may be holding."""
+        """Returns 0 only if the old broker has nothing left, even in a consumer's hands."""
+        all_returned_at = time.monotonic() + self._old.call(lambda old: old.time_to_return(self._source))
         if not self._target_exists():
             self._new.declare(self._target._replace(borrowed=False, ordered=bool(self._ordered)))
         if follow:
@@ -99,7 +101,7 @@ class Move:
                 if self.counts.total == before:
                     break
             if not last_chance:
-                stop.wait(_IN_BETWEEN)
+                stop.wait(max(_IN_BETWEEN, all_returned_at - time.monotonic()))
         return held + self._old.count(self._source, None) + self._old.count(self._source.dead_letters, None)
 
     def _follow(self, stop: threading.Event) -> None:

@@ -9,7 +9,7 @@ from itertools import islice
 
 from unimq.address import Address
 from unimq.broker import Broker, Link, log, pauses
-from unimq.errors import Closed, ConfigError, Error, Refused, Unavailable
+from unimq.errors import Closed, ConfigError, Error, Unavailable
 from unimq.port import Connection, Missing
 from unimq.record import Record
 
@@ -170,9 +170,7 @@ class Outbox:
         refused = {owners[index]: error for index, error in refusals.items()}
         return [(parcel, refused.get(parcel)) for parcel in parcels]
 
-    def _store(
-        self, connection: Connection, address: Address, records: list[Record]
-    ) -> Mapping[int, Refused]:
+    def _store(self, connection: Connection, address: Address, records: list[Record]) -> Mapping[int, Error]:
         if address not in self._broker.declared and address.source not in self._broker.declared:
             self._broker.declare(connection, address)
         try:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Self
 
 from unimq.address import Address
-from unimq.errors import ConfigError, Refused, Unavailable, Unsupported
+from unimq.errors import ConfigError, Error, Unavailable, Unsupported
 from unimq.record import Record
 from unimq.url import Endpoint
 
@@ -98,6 +98,10 @@ class Connection(ABC):
     def ping(self) -> None:
         """Make a round trip. The core calls it often enough to keep an idle connection alive."""
 
+    def describe(self) -> tuple[str, str]:
+        """For `unimq compare`: the broker's version, and when it confirms a message."""
+        return "unknown", "unknown"
+
     @abstractmethod
     def declare(self, address: Address) -> None:
         """Create a topic, or a queue or group with its dead letters. Keep whatever exists."""
@@ -107,7 +111,7 @@ class Connection(ABC):
         """Remove a topic, or a queue or group with its dead letters."""
 
     @abstractmethod
-    def send(self, address: Address, records: Sequence[Record]) -> Mapping[int, Refused]:
+    def send(self, address: Address, records: Sequence[Record]) -> Mapping[int, Error]:
         """Store the records durably, keeping the order of those that share an `order_key`.
 
         Returns the ones that the broker refused, by index. A record that is not `due` yet should wait
@@ -125,9 +129,14 @@ class Connection(ABC):
     def take_waiting(self, address: Address, take: TakeWaiting) -> int:
         """For `unimq move`: hand over the records that are not due yet, and remove each batch after that.
 
-        `take` renews the deadline, even for an empty batch. Returns how many are in a consumer's hands.
+        `take` renews the deadline, even for an empty batch. Returns how many messages that `count` leaves
+        out are in a consumer's hands, or one for each consumer if the broker cannot tell.
         """
         raise Unsupported(f"{self.endpoint} cannot hand over its delayed messages")
+
+    def time_to_return(self, address: Address) -> float:
+        """For `unimq move`: how long `count` can leave out the messages of a consumer that has died."""
+        return 0
 
     @abstractmethod
     def tally(self, address: Address, token: str) -> int:

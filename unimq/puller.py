@@ -1,5 +1,6 @@
 """`receive`: messages that the caller settles by hand."""
 
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -17,29 +18,31 @@ _GAP = 0.15
 _LINGER = 2.0
 #: A subscription that nobody reads is closed after this long, so that it does not hoard messages.
 _IDLE = 2.0
+#: However short its timeout, a call gets this long to subscribe...
+_TO_SUBSCRIBE = 5.0
+#: ...and a new subscription this long to fetch, or a full source would look empty.
+_FIRST_FETCH = 1.0
 
 
 class Puller:
-    def __init__(self, subscribe: Callable[[int], Intake], *, keeps_subscription: bool) -> None:
+    def __init__(
+        self, subscribe: Callable[[int, float], Intake], timeout: float, *, keeps_subscription: bool
+    ) -> None:
         self._subscribe = subscribe
+        self._timeout = timeout
+        self._pid = os.getpid()
         self._keeps_subscription = keeps_subscription
         self._lock = threading.Lock()
         self._intake: Intake | None = None
         self._unsettled: dict[Job, Intake] = {}
         self._wanted = 0
-        self._used_at = 0.0
+        self._used_at = self._fetched_by = 0.0
         self._closed = False
 
     def take(self, most: int, timeout: float, cancelled: Callable[[], bool] = bool) -> list[Job]:
         end, began_ns = time.monotonic() + timeout, time.time_ns()
-        with self._lock:
-            if self._closed:
-                raise Closed("the client is closed")
-            if not self._intake or self._intake.stopped:
-                self._intake = self._subscribe(most)
-                self._intake.backlog.later(_IDLE, partial(self._release_if_idle, self._intake))
-            intake = self._intake
-            self._wanted += most
+        intake = self._enlist(most, min(self._timeout, max(timeout, _TO_SUBSCRIBE)))
+        end = max(end, self._fetched_by)
 
         def is_over() -> bool:
             return self._closed or intake.stopped or cancelled()
@@ -73,6 +76,22 @@ class Puller:
             intake.telemetry.received(intake.address, [job.record for job in jobs], began_ns)
         return jobs
 
+    def _enlist(self, wanted: int, timeout: float) -> Intake:
+        end = time.monotonic() + timeout
+        if not self._lock.acquire(timeout=timeout):
+            raise Unavailable("cannot receive: another call is still trying to reach the broker")
+        try:
+            if self._closed:
+                raise Closed("the client is closed")
+            if not self._intake or self._intake.stopped:
+                self._intake = self._subscribe(wanted, end - time.monotonic())
+                self._intake.backlog.later(_IDLE, partial(self._release_if_idle, self._intake))
+                self._fetched_by = time.monotonic() + _FIRST_FETCH
+            self._wanted += wanted
+            return self._intake
+        finally:
+            self._lock.release()
+
     def _widen(self, intake: Intake) -> None:
         # Messages that wait for a key, a claim or a retry must not use up the callers' share.
         held_up = min(intake.backlog.waiting, 4 * self._wanted + 256)
@@ -84,6 +103,8 @@ class Puller:
         settled = threading.Lock()
 
         def settle(error: BaseException | None) -> None:
+            if self._pid != os.getpid():
+                raise Closed("a message is settled in the process that received it, not in a forked one")
             if settled.acquire(blocking=False):
                 self._used_at = time.monotonic()
                 intake = self._unsettled.pop(job, None)

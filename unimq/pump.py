@@ -40,9 +40,9 @@ class Pump(ABC):
     @abstractmethod
     def _on_session_end(self) -> None: ...
 
-    def start(self) -> None:
+    def start(self, timeout: float) -> None:
         """Subscribe on the caller's thread, so that the caller sees what is wrong."""
-        end, pause = time.monotonic() + self._timeout, pauses()
+        end, pause = time.monotonic() + timeout, pauses()
         while not self._connection:
             try:
                 self._subscribe(end - time.monotonic())

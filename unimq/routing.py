@@ -110,7 +110,9 @@ class Topic(Publishing):
         check_name(name, "group")
         new_filter = Filter(keys, headers, where)
         address = Address("group", self._address.name, name, ordered=bool(ordered), keys=new_filter.keys)
-        self._client._engine.declare(address)
+        engine = self._client._engine
+        # Even if this client has declared it before: someone may have deleted it since.
+        engine.call(lambda connection: engine.broker.declare(connection, address))
         self._client._filters[address.path] = new_filter
         return Group(self._client, address)
 

@@ -9,4 +9,5 @@ adapter = Adapter(
     server="unimq_activemq.server:ActiveMQServer",
     container="unimq_activemq.container:recipe",
     requirement="unimq[activemq]",
+    jobs={**dict.fromkeys(["work queue", "fanout", "broadcast", "redelivery"], "broker"), "ordering": "both"},
 )

@@ -30,6 +30,10 @@ class ActiveMQConnection(Connection):
         self._session.write("ABORT", {"transaction": "ping"})
         self._session.confirm()
 
+    def describe(self) -> tuple[str, str]:
+        version = self._session.server.removeprefix("ActiveMQ/")
+        return version, "once it is flushed to disk, if KahaDB has its stock settings"
+
     def declare(self, address: Address) -> None:
         if address.kind == "group":
             self._seed(names.destination(address))

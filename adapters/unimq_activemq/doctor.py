@@ -2,30 +2,17 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import closing
 
 from unimq.cli.findings import Finding, setting, unseen
 from unimq_activemq.connection import ActiveMQConnection
-from unimq_activemq.session import Session
-
-
-class _Greeting(Session):
-    server = "unknown"
-
-    def _read(self) -> None:
-        if found := re.search(rb"\nserver:(.*)\n", self._stream.incoming):
-            self.server = found[1].decode(errors="replace")
-        super()._read()
 
 
 def checks(connection: ActiveMQConnection) -> Iterator[Finding]:
-    greeting = _Greeting(connection.endpoint, connection.deadline)
-    with closing(greeting.network):
-        greeting.open()
-    version = re.match(r"ActiveMQ/(\d+)\.(\d+)", greeting.server)
+    server = connection._session.server
+    version = re.match(r"ActiveMQ/(\d+)\.(\d+)", server)
     yield setting(
         "ActiveMQ version",
-        greeting.server,
+        server,
         bool(version and (int(version[1]), int(version[2])) >= (5, 17)),
         "the guarantees are not tested on this server",
         "Use ActiveMQ Classic 5.17 or later",

@@ -67,6 +67,7 @@ def split_frames(buffer: bytearray) -> list[bytes]:
 class Session:
     def __init__(self, endpoint: Endpoint, deadline: Deadline) -> None:
         self.network = Network(endpoint, deadline)
+        self.server = "unknown"
         self._endpoint = endpoint
         self._protocol = Protocol12(self)
         self._stream: Stream
@@ -155,6 +156,7 @@ class Session:
             elif frame.cmd == "ERROR":
                 self._on_error(frame)
             else:
+                self.server = frame.headers.get("server", self.server)
                 self._awaited.discard(frame.headers.get("receipt-id", frame.cmd))
 
     def _on_error(self, frame: Frame) -> None:

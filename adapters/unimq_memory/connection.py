@@ -48,6 +48,9 @@ class MemoryConnection(Connection):
         with self._live():
             pass
 
+    def describe(self) -> tuple[str, str]:
+        return "in this process", "at once, and never writes it to disk"
+
     def declare(self, address: Address) -> None:
         with self._live() as broker:
             if address.kind == "topic":
@@ -93,10 +96,10 @@ class MemoryConnection(Connection):
 
     def take_waiting(self, address: Address, take: TakeWaiting) -> int:
         with self._live():
-            delayed = self._queue(address).delayed
-            take([record for _, _, record in delayed])
-            delayed.clear()
-        return 0
+            queue = self._queue(address)
+            take([record for _, _, record in queue.delayed])
+            queue.delayed.clear()
+            return len(queue.bells)
 
     def tally(self, address: Address, token: str) -> int:
         with self._live() as broker:

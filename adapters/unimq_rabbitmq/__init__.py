@@ -10,4 +10,8 @@ adapter = Adapter(
     container="unimq_rabbitmq.container:recipe",
     requirement="unimq[rabbitmq]",
     takes_path=True,
+    jobs={
+        **dict.fromkeys(["work queue", "fanout", "broadcast", "redelivery", "depth", "delete"], "broker"),
+        **dict.fromkeys(["key patterns", "ordering", "delay", "retry"], "both"),
+    },
 )

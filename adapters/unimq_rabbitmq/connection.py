@@ -38,6 +38,10 @@ class RabbitMQConnection(Connection):
     def ping(self) -> None:
         self._session.call("basic_qos")
 
+    def describe(self) -> tuple[str, str]:
+        version = self._session.connection.server_properties.get("version", "unknown")
+        return str(version), "once it is flushed to disk, in a quorum queue"
+
     def declare(self, address: Address) -> None:
         topology.declare(self._session, address)
 
@@ -125,7 +129,7 @@ class RabbitMQConnection(Connection):
                         take([delivery.record for delivery in deliveries])
                         reader.ack([delivery.receipt for delivery in deliveries])
                     reader.close()
-        return 0
+        return int(self._session.call("queue_declare", names.queue(address), passive=True).consumer_count)
 
     def tally(self, address: Address, token: str) -> int:
         """The count is the length of a queue that removes itself."""

@@ -12,7 +12,7 @@ _LEAST_FRAME = 32_768
 
 def checks(connection: RabbitMQConnection) -> Iterator[Finding]:
     pika = connection._session.connection
-    version = str(pika.server_properties.get("version", "unknown"))
+    version = connection.describe()[0]
     yield setting(
         "RabbitMQ version",
         version,

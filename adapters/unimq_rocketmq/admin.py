@@ -147,8 +147,7 @@ def pulled(reply: Reply) -> Reply:
 def _wait_for_index(cluster: Cluster, channel: Channel) -> None:
     """A queue's offsets lag the log, where a message is confirmed."""
     goal = None
-    while (reply := channel.call(Code.STATISTICS)).status == Status.OK:
-        table = json.loads(reply.body)["table"]
+    while table := statistics(channel):
         written, behind = int(table["commitLogMaxOffset"]), int(table["dispatchBehindBytes"])
         goal = written if goal is None else goal
         if written - behind >= goal:
@@ -186,3 +185,16 @@ def delete(cluster: Cluster, address: Address) -> None:
     for topic in topics:
         cluster.ask_name_server(Code.DELETE_ROUTE, topic=topic).ok()
         cluster.forget(topic)
+
+
+def settings(channel: Channel) -> dict[str, str]:
+    """A master's own. Only an administrator gets any."""
+    reply = channel.call(Code.SETTINGS)
+    lines = reply.body.decode(errors="replace").splitlines() if reply.status == Status.OK else []
+    return dict(line.split("=", 1) for line in lines if "=" in line)
+
+
+def statistics(channel: Channel) -> dict[str, str]:
+    """Only an administrator gets any, and a master has none just after it has started."""
+    reply = channel.call(Code.STATISTICS)
+    return dict(json.loads(reply.body)["table"]) if reply.status == Status.OK else {}

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from unimq.address import Address
-from unimq.errors import Refused
+from unimq.errors import Error
 from unimq.port import Connection, Deadline, Delivery, Depth, Missing, TakeWaiting, Wanted
 from unimq.record import Record
 from unimq.url import Endpoint
@@ -16,6 +16,11 @@ from unimq_rocketmq.pop import Pop
 from unimq_rocketmq.remoting import Channel
 
 _TALLY_SLOTS = 256
+_TO_NOTICE_A_LAPSE = 5
+_CONFIRMS = {
+    "SYNC_FLUSH": "once it is flushed to disk (SYNC_FLUSH)",
+    "ASYNC_FLUSH": "BEFORE it is flushed to disk (ASYNC_FLUSH), which is not like for like",
+}
 
 
 class RocketMQConnection(Connection):
@@ -30,13 +35,19 @@ class RocketMQConnection(Connection):
     def ping(self) -> None:
         self._cluster.ping()
 
+    def describe(self) -> tuple[str, str]:
+        channels = [self._cluster.channel(address) for address in self._cluster.masters().values()]
+        version = admin.statistics(channels[0]).get("brokerVersionDesc", "unknown")
+        flushing = {admin.settings(channel).get("flushDiskType", "") for channel in channels}
+        return version.removeprefix("V").replace("_", "."), _CONFIRMS.get(min(flushing), "unknown")
+
     def declare(self, address: Address) -> None:
         admin.declare(self._cluster, address)
 
     def delete(self, address: Address) -> None:
         admin.delete(self._cluster, address)
 
-    def send(self, address: Address, records: Sequence[Record]) -> Mapping[int, Refused]:
+    def send(self, address: Address, records: Sequence[Record]) -> Mapping[int, Error]:
         return sending.send(self._cluster, names.target(address), records)
 
     def count(self, address: Address, wanted: Wanted | None) -> Depth:
@@ -60,6 +71,9 @@ class RocketMQConnection(Connection):
     def take_waiting(self, address: Address, take: TakeWaiting) -> int:
         timers.take_waiting(self._cluster, address, take)
         return 0
+
+    def time_to_return(self, address: Address) -> float:
+        return 0 if address.ordered else self.endpoint.patience + _TO_NOTICE_A_LAPSE
 
     def _tally_place(self, address: Address, token: str) -> tuple[Channel, str, str, int]:
         """A tally is the group's offset in a queue that the dead letters' topic does not have."""

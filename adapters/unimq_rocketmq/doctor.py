@@ -1,15 +1,13 @@
 """What `unimq doctor` checks on each master of a RocketMQ cluster."""
 
-import json
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from unimq.cli.findings import Finding, setting, unseen
 from unimq.errors import Unavailable
+from unimq_rocketmq import admin
 from unimq_rocketmq.connection import RocketMQConnection
-from unimq_rocketmq.remoting import Channel, Code, Status
-
-_GET_SETTINGS = cast(Code, 26)
+from unimq_rocketmq.remoting import Channel
 
 
 class _Rule(NamedTuple):
@@ -47,10 +45,7 @@ def checks(connection: RocketMQConnection) -> Iterator[Finding]:
 
 
 def _settings(master: str, channel: Channel) -> Iterator[Finding]:
-    # Only an administrator gets an answer.
-    reply = channel.call(_GET_SETTINGS)
-    lines = reply.body.decode(errors="replace").splitlines() if reply.status == Status.OK else []
-    known = dict(line.split("=", 1) for line in lines if "=" in line)
+    known = admin.settings(channel)
     for name, rule in _RULES.items():
         check, remedy = f"{name} on {master}", f"Set {name}={rule.advice} in broker.conf"
         if name in known:
@@ -67,8 +62,7 @@ def _settings(master: str, channel: Channel) -> Iterator[Finding]:
 
 
 def _disk(master: str, channel: Channel) -> Finding:
-    check, reply = f"disk of {master}", channel.call(Code.STATISTICS)
-    table = json.loads(reply.body)["table"] if reply.status == Status.OK else {}
-    if (share := float(table.get("commitLogDiskRatio", -1))) < 0:
+    check = f"disk of {master}"
+    if (share := float(admin.statistics(channel).get("commitLogDiskRatio", -1))) < 0:
         return unseen(check, _DISK_RISK.capitalize(), _DISK_REMEDY)
     return setting(check, f"{share:.0%} used", share < 0.75, _DISK_RISK, _DISK_REMEDY)

@@ -33,6 +33,7 @@ class Code(IntEnum):
     GET_OFFSET = 14
     SET_OFFSET = 15
     CREATE_TOPIC = 17
+    SETTINGS = 26
     STATISTICS = 28
     MAX_OFFSET = 30
     UNREGISTER = 35

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from unimq.errors import Refused, Unavailable
+from unimq.errors import Error, Refused, Unavailable
 from unimq.port import Missing
 from unimq.record import Record, now_ms
 from unimq_rocketmq import codec
@@ -34,11 +34,12 @@ class _Send(NamedTuple):
     body: bytes
 
 
-def send(cluster: Cluster, topic: str, records: Sequence[Record]) -> dict[int, Refused]:
+def send(cluster: Cluster, topic: str, records: Sequence[Record]) -> dict[int, Error]:
     shares = {share.master: share for share in cluster.route(topic) if share.write_queues}
     if not shares:
         raise Refused(f"the RocketMQ topic {topic!r} is not writable")
     by_slot: dict[Slot, list[int]] = {}
+    refused: dict[int, Error] = {}
     keyed_slots = _keyed_slots(cluster, topic, shares) if any(r.order_key for r in records) else []
     free_slot = _free_slot(cluster, topic, list(shares.values()), len(records))
     for index, record in enumerate(records):
@@ -47,9 +48,11 @@ def send(cluster: Cluster, topic: str, records: Sequence[Record]) -> dict[int, R
             if record.order_key
             else free_slot
         )
-        if slot.master not in shares:
-            raise Unavailable(f"the master {slot.master!r} is down, and an order key cannot move to another")
-        by_slot.setdefault(slot, []).append(index)
+        if slot.master in shares:
+            by_slot.setdefault(slot, []).append(index)
+        else:
+            # Raised, it would hold up everything else that this client publishes.
+            refused[index] = Unavailable(f"the master {slot.master!r} is down, and an order key cannot move")
 
     # The broker reorders requests that are in flight together, so each line has one at a time.
     lines: list[deque[_Send]] = []
@@ -57,7 +60,6 @@ def send(cluster: Cluster, topic: str, records: Sequence[Record]) -> dict[int, R
     for slot, indexes in by_slot.items():
         lines.append(deque(_batches(slot, indexes, records, timers)))
     lines += [deque(timers[start::_TIMERS_AT_ONCE]) for start in range(min(len(timers), _TIMERS_AT_ONCE))]
-    refused: dict[int, Refused] = {}
     while lines := [line for line in lines if line]:
         requests = [_request(cluster, shares[line[0].slot.master], topic, line[0]) for line in lines]
         for line, request in zip(lines, requests, strict=True):

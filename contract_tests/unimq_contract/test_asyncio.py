@@ -81,6 +81,7 @@ class TestOtherCalls(_ThroughAsyncio):
     test_receive = staticmethod(test_pull.test_only_the_first_settlement_counts)
     test_receive_from_broadcast = staticmethod(test_pull.test_broadcast_can_be_received_from)
     test_purge = staticmethod(test_management.test_purge_empties_one_source_and_says_how_many)
+    test_delete_in_handler = staticmethod(test_management.test_handler_cannot_delete_its_own_source)
     test_ping = staticmethod(test_management.test_ping_returns_while_the_broker_answers)
 
 
@@ -246,3 +247,59 @@ def test_close_leaves_no_thread_or_task(server, redis_url, name):
     threads = set(threading.enumerate())
     run(server, story, redis_url)
     assert set(threading.enumerate()) <= threads
+
+
+def test_task_group_that_fails_in_a_handler_is_an_ordinary_failure(server, name):
+    async def story(mq):
+        queue, attempts = mq.queue(name), asyncio.Queue()
+
+        async def child():
+            await asyncio.sleep(0)
+            raise ValueError
+
+        async def handler(message):
+            attempts.put_nowait(message.attempt)
+            async with asyncio.TaskGroup() as group:
+                group.create_task(child())
+
+        await queue.consume(handler, retry=unimq.Retry(times=1, delay=0))
+        await queue.publish("x")
+        assert [await attempts.get(), await attempts.get()] == [1, 2]
+
+    run(server, story)
+
+
+@pytest.mark.parametrize("cancel", [True, False])
+def test_idle_source_of_publish_many_does_not_hold_up_close(server, name, cancel):
+    async def story(mq):
+        asked = asyncio.Event()
+
+        async def items():
+            asked.set()
+            yield await asyncio.Future()
+
+        publishing = asyncio.create_task(mq.queue(name).publish_many(items()))
+        await asked.wait()
+        if cancel:
+            publishing.cancel()
+        await mq.close()
+        with pytest.raises(asyncio.CancelledError if cancel else unimq.Closed):
+            await publishing
+
+    run(server, story)
+
+
+def test_plain_handler_that_outlasts_its_consumer_is_not_run_twice(server, redis_url, name):
+    async def story(mq):
+        queue, started, may_end, later = mq.queue(name), threading.Event(), threading.Event(), asyncio.Queue()
+        consumer = await queue.consume(lambda _: started.set() or may_end.wait(60))
+        await queue.publish("slow")
+        await asyncio.to_thread(started.wait)
+        await consumer.close(timeout=0)
+        await queue.consume(later.put)
+        await queue.publish("marker")
+        first = await later.get()
+        may_end.set()
+        assert first.text == "marker"
+
+    run(server, story, redis_url)

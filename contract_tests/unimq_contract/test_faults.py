@@ -5,6 +5,7 @@ import os
 import random
 import socket
 import time
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
 import pytest
@@ -117,6 +118,11 @@ def test_frozen_link_is_noticed_and_calls_end_by_their_timeouts(connect, relay, 
             call()
         assert time.monotonic() - began < 2 + SLACK
     began = time.monotonic()
+    with ThreadPoolExecutor() as pool:
+        calls = [pool.submit(queue.receive, timeout=0) for _ in range(4)]
+    assert {type(call.exception()) for call in calls} == {unimq.Unavailable}
+    assert time.monotonic() - began < 2 + SLACK
+    began = time.monotonic()
     leaving.close(timeout=1)
     assert time.monotonic() - began < 1 + SLACK
     eventually(lambda: f"queue '{name}' is interrupted" in caplog.text)
@@ -221,6 +227,16 @@ def test_consuming_pauses_while_redis_is_away_and_spends_no_attempt(connect, nam
         assert sorted(until_marker(inbox, queue)) == ["copy", "prefetched", "running"]
         assert {message.attempt for message in inbox.messages} == {1}
         assert caplog.text.count("is interrupted") == 1
+
+
+def test_idle_consumer_is_healthy_again_once_redis_is_back(connect, name):
+    with start("redis") as store, connect(dedup=store.url) as client:
+        queue, mend = client.queue(name), []
+        consumer = queue.consume(lambda _: mend.append(fill(store)))
+        queue.publish("the last")
+        eventually(lambda: not consumer.health())
+        mend[0]()
+        eventually(consumer.health)
 
 
 def test_retries_and_dead_letters_are_logged_once_each_without_bodies(client, name, caplog):

@@ -137,9 +137,13 @@ def test_after_fork_the_child_works_or_says_why_and_the_parent_is_unharmed(conne
             queue.publish("from the child")
             own = client.queue(f"{name}-child")
             assert until_marker(listen(own), own) == []
+        with pytest.raises(unimq.Closed, match="forked"):
+            received.ack()
         inbox.consumer.close()
         client.close()
 
+    client.queue(f"{name}-pulled").publish("x")
+    [received] = client.queue(f"{name}-pulled").receive(timeout=30)
     queue.publish("before")
     process = multiprocessing.get_context("fork").Process(target=child)
     process.start()

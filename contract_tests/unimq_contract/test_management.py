@@ -2,7 +2,7 @@
 
 import unimq
 from unimq import Outgoing
-from unimq_contract.support import bury, listen, until_marker
+from unimq_contract.support import NEVER, bury, dead, listen, until_marker
 
 
 def says_truly(depth, true_number):
@@ -86,3 +86,22 @@ def test_delete_removes_everything_or_names_the_remedy(client, name, unsupported
 
 def test_ping_returns_while_the_broker_answers(connect, redis_url):
     assert connect(dedup=redis_url).ping() is None
+
+
+def test_handler_cannot_delete_its_own_source(client, name):
+    queue = client.queue(name)
+    queue.consume(lambda _: queue.delete(), retry=NEVER)
+    queue.publish("x")
+    assert "waits for its handlers" in dead(queue)[0].error
+
+
+def test_group_that_someone_deleted_collects_once_it_is_declared_again(connect, name, unsupported):
+    topic = connect().topic(name)
+    topic.group("g")
+    try:
+        connect().topic(name).group("g").delete()
+    except unimq.Unsupported as error:
+        unsupported(error)
+    group = topic.group("g")
+    topic.publish("kept")
+    assert until_marker(listen(group), topic) == ["kept"]

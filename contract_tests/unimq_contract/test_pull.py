@@ -149,3 +149,9 @@ def test_handler_cannot_settle_by_hand(client, name):
     queue.publish("x")
     with pytest.raises(unimq.Unsupported, match="receive"):
         listen(queue).wait(1)[0].ack()
+
+
+def test_receive_that_does_not_wait_finds_what_is_there(client, name):
+    queue = client.queue(name)
+    queue.publish("there")
+    assert [message.text for message in queue.receive(timeout=0)] == ["there"]

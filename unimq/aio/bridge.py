@@ -22,6 +22,8 @@ class Bridge:
         self._threads = ThreadPoolExecutor(_MOST_CALLS, "unimq-call")
         self._posted: deque[Callable[[], object]] = deque()
         self._ringing = False
+        #: For a thread that waits on the loop, and must not do so for ever.
+        self.closing: Future[None] = Future()
 
     def check_loop(self) -> None:
         if asyncio.get_running_loop() is not self.loop:
@@ -71,4 +73,5 @@ class Bridge:
             self._posted.popleft()()
 
     async def close(self) -> None:
+        self.closing.set_result(None)
         await asyncio.to_thread(self._threads.shutdown)

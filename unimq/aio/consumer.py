@@ -6,7 +6,7 @@ import inspect
 import time
 from collections import deque
 from collections.abc import Callable, Coroutine
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
 from typing import Any, Self
 
@@ -14,7 +14,7 @@ from unimq.aio.bridge import Bridge
 from unimq.backlog import Job
 from unimq.checks import Duration, seconds
 from unimq.crashes import Turn
-from unimq.handlers import ASK_AGAIN, Health, check_result, health, is_async
+from unimq.handlers import ASK_AGAIN, Health, check_result, handling, health, is_async
 from unimq.intake import Intake
 from unimq.retry import Retry
 
@@ -24,12 +24,10 @@ _SLICE = 0.002
 _HELPERS = 8
 _TO_UNWIND = 1.0
 
-_in_handler = contextvars.ContextVar("in_handler", default=False)
-
 
 async def await_closing(closing: asyncio.Task[None]) -> None:
     """A handler cannot wait for its own end, and a cancelled caller must not leave things half closed."""
-    if not _in_handler.get():
+    if not handling.get():
         await asyncio.shield(closing)
 
 
@@ -60,6 +58,8 @@ class Consumer:
         self._idle: deque[asyncio.Future[None]] = deque()
         self._closing: asyncio.Task[None] | None = None
         self._give_way_at = 0.0
+        self._out_of_time = False
+        self._on_threads: dict[Job, Future[object]] = {}
         intake.backlog.listeners.append(self._on_ready)
         self._workers = [asyncio.create_task(self._work()) for _ in range(concurrency)]
 
@@ -73,7 +73,7 @@ class Consumer:
                 count -= 1
 
     async def _work(self) -> None:
-        _in_handler.set(True)
+        handling.set(self._intake.address)
         while not self._closing:
             if job := self._intake.backlog.take(0, bool):
                 await self._handle(job)
@@ -91,12 +91,26 @@ class Consumer:
         try:
             error = await self._run(job)
         except asyncio.CancelledError:
-            self._helpers.submit(intake.interrupt, job)
+            # A thread cannot be stopped, so its message stays claimed until it ends.
+            if (work := self._on_threads.get(job)) and not work.done():
+                work.add_done_callback(lambda _: self._finish_late(job, work))
+            else:
+                self._helpers.submit(intake.interrupt, job)
             raise
+        finally:
+            self._on_threads.pop(job, None)
         if intake.finishes_quickly(job):
             intake.finish(job, error, self._retry)
         else:
             await self._bridge.watch(self._helpers.submit(intake.finish, job, error, self._retry))
+
+    def _finish_late(self, job: Job, work: Future[object]) -> None:
+        try:
+            check_result(work.result())
+        except BaseException:
+            self._intake.interrupt(job)
+        else:
+            self._intake.finish(job, None, self._retry)
 
     async def _admit(self, job: Job) -> bool:
         intake = self._intake
@@ -112,6 +126,7 @@ class Consumer:
 
     async def _run(self, job: Job) -> BaseException | None:
         intake, task = self._intake, asyncio.current_task()
+        assert task
         try:
             with (
                 intake.telemetry.processing(intake.address, job.record)
@@ -121,7 +136,8 @@ class Consumer:
                 message = intake.message_class(job.record)
                 if self._threads:
                     in_context = contextvars.copy_context().run
-                    result = await self._bridge.watch(self._threads.submit(in_context, self._call, message))
+                    work = self._on_threads[job] = self._threads.submit(in_context, self._call, message)
+                    result = await self._bridge.watch(work)
                 else:
                     result = self._handler(message)
                 if inspect.isawaitable(result):
@@ -130,9 +146,13 @@ class Consumer:
                     check_result(result)
         except BaseException as error:
             # A CancelledError that nobody aimed at this task is the handler's own failure.
-            if task and task.cancelling():
+            if self._out_of_time or (task.cancelling() and isinstance(error, asyncio.CancelledError)):
                 raise asyncio.CancelledError from error
             return error
+        finally:
+            # Before Python 3.13, a TaskGroup whose child fails leaves its own request to cancel behind.
+            while task.cancelling():
+                task.uncancel()
         return None
 
     def _call(self, message: object) -> object:
@@ -162,6 +182,7 @@ class Consumer:
         intake.backlog.listeners.remove(self._on_ready)
         self._wake(len(self._idle))
         _, late = await asyncio.wait(self._workers, timeout=timeout)
+        self._out_of_time = True
         for worker in late:
             worker.cancel()
         if late:

@@ -2,12 +2,14 @@
 
 import asyncio
 from collections.abc import AsyncIterable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any, Self, Unpack
 
 import unimq
 from unimq.aio.consumer import await_closing, start_closing
 from unimq.aio.reading import AsyncReading, DeadLetters, Handle, Message
 from unimq.checks import Duration, seconds
+from unimq.errors import Closed
 from unimq.outgoing import Headers, PublishOptions
 from unimq.port import Depth
 from unimq.publishing import Publishing, one_record
@@ -36,7 +38,8 @@ class AsyncPublishing(Handle[Any]):
     async def publish_many(self, items: Iterable[object] | AsyncIterable[object]) -> list[str]:
         """Publish bodies or `Outgoing`s in batches. A plain iterable is read on another thread."""
         target: Publishing = self._blocking
-        loop, cancelled = self._bridge.loop, False
+        loop = self._bridge.loop
+        ended: Future[None] = Future()
 
         def read(source: AsyncIterable[object]) -> Iterator[object]:
             iterator, end = aiter(source), object()
@@ -44,17 +47,21 @@ class AsyncPublishing(Handle[Any]):
             async def following() -> object:
                 return await anext(iterator, end)
 
-            while (
-                not cancelled
-                and (item := asyncio.run_coroutine_threadsafe(following(), loop).result()) is not end
-            ):
+            while not ended.done():
+                asked: Future[Any] = asyncio.run_coroutine_threadsafe(following(), loop)
+                # An idle source must not hold this thread, and with it the client's closing.
+                wait([asked, ended, self._bridge.closing], return_when=FIRST_COMPLETED)
+                if asked.cancel():
+                    raise Closed("the client is closed")
+                if (item := asked.result()) is end:
+                    return
                 yield item
 
         source = read(items) if isinstance(items, AsyncIterable) else items
         try:
-            return await self._bridge.call(lambda: target._publish_many(source, lambda: cancelled))
+            return await self._bridge.call(lambda: target._publish_many(source, ended.done))
         finally:
-            cancelled = True
+            ended.set_result(None)
 
 
 class AsyncDurable(AsyncReading[unimq.Message, Message]):

@@ -44,7 +44,7 @@ def run(
         raise KeyboardInterrupt
     if left_behind:
         raise unimq.Unavailable(
-            f"{left_behind} messages are still on the old broker. "
+            "the old broker still has messages, or consumers that may hold some. "
             "Stop its publishers and consumers, and run this again"
         )
 

@@ -129,6 +129,9 @@ class Dedup:
                 soon = time.monotonic() + self._lease / 3
                 if fading := [claim for claim in self._held.copy() if claim.held_until < soon]:
                     self._ask(fading)
+                elif self.outage.cause:
+                    # Or an idle client would never learn that it is back. A full store answers a ping.
+                    self._ask([Claim(b"unimq:probe", next(self._owners))])
             with suppress(Error):
                 self._mark_late()
 
