@@ -6,10 +6,11 @@ pip install -e '.[benchmarks]' && python benchmarks/beside_faststream.py
 """
 
 import asyncio
+import statistics
 
 from faststream import AckPolicy
 from faststream.rabbit import Channel, RabbitBroker, RabbitQueue
-from measuring import BODY, PREFETCH, Stopwatch, heading, medians, row
+from measuring import BODY, PREFETCH, Stopwatch, heading, row
 
 import unimq.aio
 from unimq.testing import start
@@ -70,10 +71,13 @@ def main():
             asyncio.run(with_unimq(server.url)) | asyncio.run(with_faststream(server.url))
             for _ in range(1 + ROUNDS)
         ]
-    figures = medians(rounds)
     heading("Work", "unimq.aio, a second", "FastStream, a second", "Ratio")
     for work in ("publish", "consume"):
-        ours, theirs = figures["unimq", work][0], figures["FastStream", work][0]
+        ours, theirs = (
+            # The first round only warms the server up.
+            statistics.median(each[name, work].rate for each in rounds[1:])
+            for name in ("unimq", "FastStream")
+        )
         row(work, f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs:.1f}")
 
 

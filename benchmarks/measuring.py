@@ -1,27 +1,34 @@
 """What the benchmarks share."""
 
-import statistics
+import multiprocessing
 import threading
-import time
+
+from unimq.compare.accounting import Stopwatch
 
 BODY = bytes(1024)
 PREFETCH = 256
 BROKERS = ["rabbitmq", "activemq", "rocketmq"]
 
 
-class Stopwatch:
-    """After its block: `rate` in messages a second, and `cpu`, this process's microseconds a message."""
+class Countdown:
+    """A handler that times `count` messages from the first to the last, so that connecting is left out."""
 
     def __init__(self, count):
-        self._count = count
+        self.count = self.left = count
+        self.watch = Stopwatch(count - 1)
+        self.done = threading.Event()
 
-    def __enter__(self):
-        self._wall, self._cpu = time.perf_counter(), time.process_time()
-        return self
+    def __call__(self, body):
+        if self.left == self.count:
+            self.watch.__enter__()
+        self.left -= 1
+        if not self.left:
+            self.watch.__exit__()
+            self.done.set()
 
-    def __exit__(self, *_):
-        self.rate = self._count / (time.perf_counter() - self._wall)
-        self.cpu = (time.process_time() - self._cpu) / self._count * 1e6
+    def wait(self):
+        assert self.done.wait(600), "messages are missing"
+        return self.watch
 
 
 def measure(count, work):
@@ -31,22 +38,14 @@ def measure(count, work):
 
 
 def drain(queue, count):
-    left, done = iter(range(count - 1, -1, -1)), threading.Event()
-
-    def handler(message):
-        if not next(left):
-            done.set()
-
-    with queue.consume(handler, prefetch=PREFETCH):
-        assert done.wait(600), "messages are missing"
+    with queue.consume(countdown := Countdown(count), prefetch=PREFETCH):
+        return countdown.wait()
 
 
-def medians(rounds):
-    """For each work in the rounds, its median rate and CPU. The first round only warms the server up."""
-    return {
-        work: [statistics.median(getattr(r[work], figure) for r in rounds[1:]) for figure in ("rate", "cpu")]
-        for work in rounds[0]
-    }
+def apart(work, *args):
+    """In a fresh process."""
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(work, args)
 
 
 def row(*cells):

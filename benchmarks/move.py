@@ -1,34 +1,53 @@
 """`unimq move` of 100,000 messages of 1 KiB, beside each broker's own bulk rate in the same run.
 
+The clock stops when the last message is confirmed. The move itself then waits for stragglers.
+
 python benchmarks/move.py [BROKER BROKER...]
 """
 
 import itertools
-import subprocess
 import sys
+import threading
 import time
-from contextlib import ExitStack, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import psutil
-from measuring import BODY, BROKERS, drain, heading, measure, row
+from measuring import BODY, BROKERS, apart, drain, heading, measure, row
 
 import unimq
+from unimq.moving import Move
 from unimq.testing import start
 
 COUNT, FEW = 100_000, 10_000
 
 
-def move(old, new, name):
-    """Seconds, and peak megabytes."""
-    command = [sys.executable, "-m", "unimq.cli", "move", name, "--from", old, "--to", new, "--unordered"]
-    began, peak = time.perf_counter(), 0
-    process = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    while process.poll() is None:
-        with suppress(psutil.Error):
-            peak = max(peak, process.memory_info().rss / 1e6)
-        time.sleep(0.05)
-    assert process.returncode == 0
-    return time.perf_counter() - began, peak
+def move(old_url, new_url, count):
+    """Messages a second, and peak megabytes."""
+    stop, peak = threading.Event(), 0
+    with (
+        unimq.connect(old_url, dedup="") as old,
+        unimq.connect(new_url, dedup="") as new,
+        ThreadPoolExecutor() as pool,
+    ):
+        began = time.perf_counter()
+        moving = Move(f"q{count}", old, new, ordered=False)
+        running = pool.submit(moving.run, stop, follow=False)
+        while moving.counts.total < count:
+            assert not running.done(), running.result()
+            peak = max(peak, psutil.Process().memory_info().rss / 1e6)
+            time.sleep(0.05)
+        rate = count / (time.perf_counter() - began)
+        stop.set()
+    return rate, peak
+
+
+def bulk_rate(queue):
+    """In the second of two runs."""
+    for _ in range(2):
+        rate = measure(COUNT // 2, lambda: queue.publish_many([BODY] * (COUNT // 2))).rate
+        drain(queue, COUNT // 2)
+    return rate
 
 
 def main(brokers):
@@ -36,27 +55,14 @@ def main(brokers):
     with ExitStack() as stack:
         urls = {broker: stack.enter_context(start(broker)).url for broker in brokers}
         clients = {broker: stack.enter_context(unimq.connect(url, dedup="")) for broker, url in urls.items()}
-        bulk = {}
-        for broker, client in clients.items():
-            for _ in range(2):
-                queue = client.queue("bulk")
-                bulk[broker] = measure(
-                    COUNT // 2, lambda queue=queue: queue.publish_many([BODY] * (COUNT // 2))
-                ).rate
-                drain(queue, COUNT // 2)
+        bulk = {broker: bulk_rate(client.queue("bulk")) for broker, client in clients.items()}
         # Each backlog goes round all the brokers, so that every one is read from and written to.
         for count in (FEW, COUNT):
             clients[brokers[0]].queue(f"q{count}").publish_many(itertools.repeat(BODY, count))
         for old, new in itertools.pairwise([*brokers, brokers[0]]):
-            (_, small), (seconds, large) = (move(urls[old], urls[new], f"q{count}") for count in (FEW, COUNT))
-            rate = COUNT / seconds
-            row(
-                old,
-                new,
-                f"{rate:,.0f}",
-                f"{rate / min(bulk[old], bulk[new]):.2f}",
-                f"{small:.0f} and {large:.0f} MB",
-            )
+            (_, small), (rate, large) = (apart(move, urls[old], urls[new], count) for count in (FEW, COUNT))
+            share = rate / min(bulk[old], bulk[new])
+            row(old, new, f"{rate:,.0f}", f"{share:.2f}", f"{small:.0f} and {large:.0f} MB")
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@ python benchmarks/resources.py [BROKER...]
 
 import itertools
 import logging
-import multiprocessing
 import os
 import signal
 import sys
@@ -14,17 +13,13 @@ import time
 from contextlib import suppress
 
 import psutil
-from measuring import BODY, BROKERS, drain, heading, row
+import redis
+from measuring import BODY, BROKERS, apart, drain, heading, row
 
 import unimq
 from unimq.broker import Broker
 from unimq.port import Deadline
 from unimq.testing import start
-
-
-def apart(work, *args):
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        return pool.apply(work, args)
 
 
 def peak_megabytes(work):
@@ -49,7 +44,9 @@ def fill(url, count):
 
 def draining(url, count):
     with unimq.connect(url, dedup="") as mq:
-        return peak_megabytes(lambda: drain(mq.queue("backlog"), count))
+        watches = []
+        peak = peak_megabytes(lambda: watches.append(drain(mq.queue("backlog"), count)))
+    return peak, watches[0].rate
 
 
 def burying(url, count):
@@ -145,12 +142,28 @@ def idling(url):
         return (time.process_time() - before) / 20
 
 
-def compare(broker, what, first, second):
-    row(broker, what, f"{first:.0f} MB, then {second:.0f} MB ({second / first - 1:+.0%})")
+def compare(broker, what, first, second, unit="MB"):
+    row(broker, what, f"{first:,.0f}, then {second:,.0f} {unit} ({second / first - 1:+.0%})")
+
+
+def bytes_per_id(count):
+    """At several sizes, because Redis's tables double."""
+    with (
+        start("redis") as server,
+        redis.Redis.from_url(server.url) as store,
+        unimq.connect("memory://benchmark", dedup=server.url) as mq,
+    ):
+        queue, empty, sizes = mq.queue("ids"), store.info("memory")["used_memory"], []
+        for step in range(1, 6):
+            queue.publish_many(itertools.repeat("", count // 5))
+            drain(queue, count // 5)
+            sizes.append((store.info("memory")["used_memory"] - empty) / (step * count // 5))
+    return f"{min(sizes):.0f} to {max(sizes):.0f} bytes"
 
 
 def main(brokers):
     heading("Broker", "Measure", "Result")
+    row("redis", "memory for each of 40,000 to 200,000 IDs", bytes_per_id(200_000))
     for broker in brokers:
         with start(broker) as server:
             url = server.url
@@ -163,8 +176,12 @@ def main(brokers):
                 "left by 1,000 connect-and-close cycles",
                 f"{threads} threads, {files} sockets, {objects} objects",
             )
-            peaks = [apart(fill, url, count) or apart(draining, url, count) for count in (50_000, 500_000)]
+            # The first two only warm the broker up.
+            counts = (50_000, 50_000, 50_000, 500_000)
+            drains = [apart(fill, url, count) or apart(draining, url, count) for count in counts]
+            peaks, rates = zip(*drains[2:], strict=True)
             compare(broker, "memory draining 50,000 and 500,000", *peaks)
+            compare(broker, "rate draining 50,000 and 500,000", *rates, unit="a second")
             peaks = [apart(burying, url, count) or apart(replaying, url, count) for count in (5000, 50_000)]
             compare(broker, "memory replaying 5,000 and 50,000", *peaks)
             row(broker, "100 idle consumers", f"{apart(idling, url):.1%} of a core")

@@ -38,7 +38,8 @@ class Broker:
     def __init__(self, url: str) -> None:
         by_scheme = {s: name for name, a in adapters().items() for s in (*a.schemes, *a.tls_schemes)}
         parts = urls.split(url, by_scheme)
-        adapter = adapters()[by_scheme[parts.scheme]]
+        self.adapter_name = by_scheme[parts.scheme]
+        adapter = adapters()[self.adapter_name]
         self._endpoints = urls.endpoints(
             parts,
             port={**adapter.schemes, **adapter.tls_schemes}[parts.scheme],
@@ -55,7 +56,7 @@ class Broker:
         # Imported here to keep `import unimq` quick.
         from unimq.telemetry import Telemetry
 
-        self.telemetry = Telemetry(by_scheme[parts.scheme])
+        self.telemetry = Telemetry(self.adapter_name)
 
     def __str__(self) -> str:
         return self._name

@@ -19,7 +19,7 @@ class Servers:
         self._stack = ExitStack()
 
     def url(self, name: str) -> str:
-        from unimq_pytest.targets import is_in_process
+        from unimq.testing.runtime import is_in_process
 
         if self._controller and name not in self._outcomes and not is_in_process(name):
             self._controller.send(name)

@@ -7,10 +7,10 @@ from urllib.parse import parse_qsl, urlencode
 
 import pytest
 
-from unimq import url as urls
-from unimq.adapter import adapters, load
+from unimq.adapter import adapters
 from unimq.broker import Broker
 from unimq.errors import ConfigError
+from unimq.testing.runtime import is_in_process
 
 _LONGEST_PREFIX = 16
 _LONGEST_GIVEN_PREFIX = 7
@@ -29,14 +29,6 @@ class Target:
     @property
     def in_process(self) -> bool:
         return is_in_process(self.broker)
-
-
-def is_in_process(name: str) -> bool:
-    adapter = adapters().get(name)
-    try:
-        return bool(adapter and load(adapter.server, adapter.requirement).in_process)
-    except ConfigError:
-        return False  # the tests that need the missing package say how to install it
 
 
 def chosen(config: pytest.Config) -> list[Target]:
@@ -62,14 +54,13 @@ def _to_start(names: list[str]) -> list[Target]:
 
 
 def _running(given: list[str]) -> list[Target]:
-    by_scheme = {s: name for name, a in adapters().items() for s in (*a.schemes, *a.tls_schemes)}
     targets: list[Target] = []
     for url in dict.fromkeys(url.strip() for url in given):
         if len(Broker(url).prefix) > _LONGEST_GIVEN_PREFIX:
             raise ConfigError(
                 f"each test adds to the URL's prefix, so keep that to {_LONGEST_GIVEN_PREFIX} characters"
             )
-        broker = by_scheme[urls.split(url, by_scheme).scheme]
+        broker = Broker(url).adapter_name
         earlier = sum(target.broker == broker for target in targets)
         targets.append(Target(f"{broker}-url{earlier + 1 if earlier else ''}", broker, url))
     return targets

@@ -24,7 +24,9 @@ _TARGET = pytest.StashKey()
 def pytest_configure(config):
     config.addinivalue_line("markers", "networked: needs a broker that is reached over a socket")
     config.addinivalue_line("markers", "restarts: kills or restarts the broker")
-    config.addinivalue_line("markers", "quiet: checks a promised time, so it needs a machine that is not busy")
+    config.addinivalue_line(
+        "markers", "quiet: checks a promised time, so it needs a machine that is not busy"
+    )
 
 
 def pytest_itemcollected(item):

@@ -50,6 +50,11 @@ def load(path):
     return [Result(**entry) for entry in json.loads(Path(path).read_text("utf-8"))]
 
 
+def outcomes(path):
+    """For each test in the file, the worst outcome among its cases."""
+    return {r.test: r.outcome for r in sorted(load(path), key=lambda r: _RANK.index(r.outcome))}
+
+
 def merge_into(path, results):
     """A case's newest result replaces its older one."""
     path = Path(path)

@@ -1,12 +1,14 @@
 """The `unimq` command. Each subcommand's module is imported only when it runs, to keep `--help` quick."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from unimq.cli.app import App
 from unimq.cli.options import ADDRESS_HELP, Address, All, Headers, Ids, Json, Url, not_a_url, pairs
-from unimq.outgoing import Outgoing
+from unimq.errors import ConfigError
+from unimq.outgoing import MAX_BODY, Outgoing
 
 app = App(
     help="Messaging that runs on any supported broker by changing a URL.",
@@ -228,3 +230,42 @@ def move(
     from unimq.cli.move import run
 
     run(addresses, source_url, target_url, follow, ordered, as_json)
+
+
+@app.command("compare")
+def compare_brokers(
+    targets: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[BROKER|URL]...", help="With none, it starts every real broker."),
+    ] = None,
+    quick: Annotated[bool, typer.Option("--quick", help="Fewer messages, rounds and tests.")] = False,
+    size: Annotated[int | None, typer.Option(min=16, max=MAX_BODY, help="Bytes a message: 1,024.")] = None,
+    count: Annotated[int | None, typer.Option(min=1, max=10**8, help="Messages a run: 20,000.")] = None,
+    rate: Annotated[int | None, typer.Option(min=1, max=10**6, help="A second, for latency: 500.")] = None,
+    concurrency: Annotated[
+        int | None, typer.Option(min=1, max=1000, help="Handlers, and threads that publish singly: 1.")
+    ] = None,
+    rounds: Annotated[int | None, typer.Option(min=1, help="Timed rounds: 5.")] = None,
+    contract: Annotated[bool, typer.Option(help="Run the contract suite too.")] = True,
+    dedup_url: Annotated[
+        str, typer.Option(metavar="URL", help="Use this Redis instead of starting one.", show_default=False)
+    ] = "",
+    json: Annotated[Path | None, typer.Option(dir_okay=False, help="Save the results.")] = None,
+    html: Annotated[Path | None, typer.Option(dir_okay=False, help="Write a page with charts.")] = None,
+    svg: Annotated[Path | None, typer.Option(dir_okay=False, help="Write the main chart.")] = None,
+    load: Annotated[
+        Path | None, typer.Option(exists=True, dir_okay=False, help="Report saved results instead.")
+    ] = None,
+) -> None:
+    """Measure brokers side by side."""
+    from unimq.cli import compare
+
+    changes = {"size": size, "count": count, "rate": rate, "concurrency": concurrency, "rounds": rounds}
+    if load and any([targets, quick, dedup_url, not contract, *changes.values()]):
+        raise ConfigError("--load measures nothing, so it takes only --json, --html and --svg")
+    compare.check_outputs(json, html, svg)
+    if load:
+        comparison = compare.reopen(load, html, svg)
+    else:
+        comparison = compare.measure(targets or [], dedup_url, quick, contract, **changes)
+    compare.report(comparison, json, html, svg)

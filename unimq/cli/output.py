@@ -14,7 +14,7 @@ _CLOSED_PIPE = 141
 
 def show(line: str) -> None:
     try:
-        typer.echo(_printable(line))
+        typer.echo(printable(line))
     except OSError as error:
         # Python flushes stdout once more as it exits, and would complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -24,7 +24,7 @@ def show(line: str) -> None:
 
 
 def note(text: str) -> None:
-    typer.echo(_printable(" ".join(text.split())), err=True)
+    typer.echo(printable(" ".join(text.split())), err=True)
 
 
 def counted(count: int, noun: str) -> str:
@@ -44,12 +44,12 @@ def logs_shown() -> Iterator[None]:
 class _Lines(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         try:
-            typer.echo("\n".join(map(_printable, self.format(record).split("\n"))), err=True)
+            typer.echo("\n".join(map(printable, self.format(record).split("\n"))), err=True)
         except Exception:
             self.handleError(record)
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -101,6 +101,12 @@ class DockerServer(Server):
             for container in self._main("paused"):
                 container.unpause()
 
+    def memory(self) -> int:
+        with self._engine():
+            stats = [each.stats(stream=False)["memory_stats"] for each in self.containers.values()]
+        # The first name is cgroup v2's, and the second v1's.
+        return sum(each.get("stats", {}).get(name, 0) for each in stats for name in ("anon", "total_rss"))
+
     def stop(self) -> None:
         if os.getpid() != self._owner:  # a forked child must leave its parent's containers alone
             return
@@ -128,6 +134,7 @@ class DockerServer(Server):
         for path, text in spec.files.items():
             container.with_copy_into_container(text.encode(), path)
         self.containers[spec.name] = container.start().get_wrapped_container()
+        self.launched_at = self.launched_at or time.monotonic()
 
     def _main(self, *statuses: str) -> list[Any]:
         main = [self.containers[spec.name] for spec in self._specs if spec.main and self.containers]

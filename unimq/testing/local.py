@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import ClassVar
 from urllib.parse import quote, urlencode
 
+from unimq.adapter import load
 from unimq.errors import ConfigError, Error, Unavailable
 from unimq.testing import ports
 from unimq.testing.server import START_TIMEOUT, Options, Server, as_text, ping
@@ -75,6 +76,12 @@ class LocalServer(Server):
         for process in self._main:
             process.send_signal(signal.SIGCONT)
 
+    def memory(self) -> int:
+        process = load("psutil:Process", "unimq[compare]")
+        sizes = [process(each.pid).memory_info() for each in self._ports if each.exit_code is None]
+        # Only Linux tells the mapped files apart.
+        return sum(size.rss - getattr(size, "shared", 0) for size in sizes)
+
     def stop(self) -> None:
         self._resources.close()
 
@@ -112,6 +119,7 @@ class LocalServer(Server):
 
     def spawn(self, name: str, command: Command, port: int, *, main: bool = True) -> None:
         """Run a program that listens on `port`. `kill` and `restart` touch only the main ones."""
+        self.launched_at = self.launched_at or time.monotonic()
         process = Process(self._workspace, name, command, self.environment())
         self._ports[process] = port
         if main:

@@ -26,6 +26,14 @@ def recipes() -> dict[str, tuple[str, str | None, str]]:
     }
 
 
+def is_in_process(name: str) -> bool:
+    adapter = adapters().get(name)
+    try:
+        return bool(adapter and load(adapter.server, adapter.requirement).in_process)
+    except ConfigError:
+        return False  # whatever needs the missing package says how to install it
+
+
 def choose(name: str, options: Options, runtime: str | None) -> Server:
     """The server, not yet started."""
     if name not in (known := recipes()):

@@ -38,6 +38,8 @@ class Server(ABC):
     #: Whether only this process can reach it.
     in_process: ClassVar[bool] = False
     url: str
+    #: When its first process began, after any download, by `time.monotonic`.
+    launched_at = 0.0
 
     def __init__(self, options: Options) -> None:
         self.options = options
@@ -65,6 +67,10 @@ class Server(ABC):
     def thaw(self) -> None:
         """Let a frozen server go on."""
         raise Unsupported(f"{type(self).__name__} cannot be frozen. Use a real server")
+
+    def memory(self) -> int:
+        """The bytes that all its processes have resident, without the files that they map."""
+        raise Unsupported(f"{type(self).__name__} has no memory of its own. Use a real server")
 
     def __enter__(self) -> Self:
         return self

@@ -1,0 +1,158 @@
+"""`unimq compare`. No test here looks at how large a figure is."""
+
+import codecs
+import json
+import socket
+import time
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import unimq
+from unimq.compare import accounting, results
+from unimq.compare.accounting import HEAD, Account, Series
+from unimq.compare.behaviour import JOBS
+from unimq.compare.latency import at_fixed_rate, percentiles
+from unimq.compare.trial import Contender, Trial
+from unimq_memory.broker import brokers
+from unimq_memory.connection import MemoryConnection
+from unimq_pytest import shared_servers
+
+#: Saved by the first release. It never changes, because every later one must open it.
+FORMAT_1 = Path(__file__).parent / "saved/comparison-1.json"
+SMALL = ("--quick", "--count=40", "--rounds=1", "--rate=50", "--dedup-url=memory://compare")
+WORKLOAD = results.Workload(16, 40, 50, 2, rounds=1, warm_up_rounds=0, latency_seconds=1, prefetch=256)
+RATED = [
+    "single publish",
+    "bulk publish",
+    "consume",
+    "consume with dedup",
+    "fanout to 3 groups",
+    "fanout to 3 groups with dedup",
+]
+
+
+@pytest.fixture
+def compare(python):
+    return lambda *arguments: python("-m", "unimq.cli", "compare", *arguments)
+
+
+def trial(url):
+    contender = Contender("mine", "memory", url)
+    return Trial(contender, WORKLOAD, "memory://compare", print).run(contract=False, whole_contract=False)
+
+
+@given(st.lists(st.integers(0, 9)))
+def test_account_counts_what_is_missing_repeated_and_late(numbers):
+    series = Series(10, 16)
+    account, firsts = Account(series), list(dict.fromkeys(numbers))
+    for number in numbers:
+        account(SimpleNamespace(body=series.body(number)))
+    late = sum(number < max(firsts[: place + 1]) for place, number in enumerate(firsts))
+    assert (account.missing, account.duplicated, account.reordered) == (
+        10 - len(firsts),
+        len(numbers) - len(firsts),
+        late,
+    )
+
+
+def test_percentiles_go_by_nearest_rank():
+    delays = [number / 1000 for number in range(1000, 0, -1)]
+    assert percentiles(delays) == {"p50_ms": 500, "p99_ms": 990, "p99.9_ms": 999}
+    assert set(percentiles([0.002]).values()) == {2}
+
+
+def test_sender_that_falls_behind_still_stamps_the_schedule():
+    stamps = []
+    at_fixed_rate(
+        lambda body: stamps.append(HEAD.unpack_from(body)[2]) or time.sleep(0.01), Series(5, 16), 1000
+    )
+    assert [stamp - stamps[0] for stamp in stamps] == pytest.approx([0, 0.001, 0.002, 0.003, 0.004], abs=1e-6)
+
+
+def test_broker_that_loses_and_repeats_is_found_out(monkeypatch):
+    def send(self, address, records, send=MemoryConnection.send):
+        numbered = [(HEAD.unpack_from(record.body)[1], record) for record in records]
+        return send(self, address, [replace(r) for n, r in numbered for _ in range({1: 0, 2: 2}.get(n, 1))])
+
+    monkeypatch.setattr(MemoryConnection, "send", send)
+    monkeypatch.setattr(accounting, "PATIENCE", 1)
+    result = trial("memory://careless")
+    counts = {work: (run.lost, run.duplicated) for work, [run] in result.runs.items()}
+    assert counts == dict(zip(RATED, [(1, 1), (1, 1), (1, 1), (1, 0), (3, 3), (3, 0)], strict=True))
+    assert not result.sound
+
+
+def test_on_a_users_broker_it_touches_only_its_own_objects_and_removes_them():
+    with unimq.connect("memory://theirs", dedup="") as client:
+        client.queue("orders").publish("precious")
+        assert trial("memory://theirs").sound
+        assert set(brokers["theirs"].queues) == {("orders", False), ("orders", True)}
+        assert client.queue("orders").depth() == 1
+
+
+def test_every_kind_of_contender_in_one_report(compare, request, tmp_path):
+    """One that fails, one that it starts, and one that is the user's."""
+    theirs = shared_servers(request.config).url("rabbitmq")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        down = f"amqp://ann:hunter2@127.0.0.1:{closed.getsockname()[1]}"
+        done = compare(down, "activemq", theirs, *SMALL, "--json=r.json", "--html=r.html", "--svg=r.svg")
+    assert done.returncode == 1, done.stderr
+    failed, started, running = results.load(tmp_path / "r.json").brokers
+    assert "cannot reach" in failed.failure and f"{failed.name} FAILED" in done.stdout
+    assert started.sound and running.sound, done.stdout
+    assert list(started.runs) == [*RATED, "latency", "recovery"]
+    assert set(started.server) == {"start_s", "idle_mb", "loaded_mb"} and all(started.server.values())
+    assert (list(running.runs), running.server) == ([*RATED, "latency"], {})
+    assert {job.outcome for job in running.jobs.values()} == {"pass"} and list(running.jobs) == list(JOBS)
+    assert (running.jobs["delay"].done_by, started.jobs["delay"].done_by) == ("both", "unimq")
+    assert started.jobs["delete"].outcome == "Unsupported"
+    assert started.version[0].isdigit() and running.version[0].isdigit()
+    assert "activemq: round 1 of 1" in done.stderr
+    page = (tmp_path / "r.html").read_text()
+    assert page.count("<svg") == 3 and "<script" not in page and 'href="http' not in page
+    written = done.stdout + done.stderr + "".join(path.read_text() for path in tmp_path.glob("r.*"))
+    assert "hunter2" not in written and "guest:guest" not in written
+
+
+def test_results_saved_in_format_1_open_whole(compare, tmp_path):
+    (tmp_path / "windows.json").write_bytes(codecs.BOM_UTF8 + FORMAT_1.read_bytes().replace(b"\n", b"\r\n"))
+    done = compare("--load=windows.json", "--json=again.json")
+    assert done.returncode == 0, done.stderr
+    assert json.loads((tmp_path / "again.json").read_bytes()) == json.loads(FORMAT_1.read_bytes())
+    assert all(work in done.stdout for work in RATED)
+
+
+def test_text_in_results_stays_text(compare, tmp_path):
+    saved = json.loads(FORMAT_1.read_bytes())
+    saved["brokers"][0] |= {"name": "<b>$\\x$[/]", "version": "\x1b[31m", "failure": "<script>"}
+    (tmp_path / "odd.json").write_text(json.dumps(saved))
+    done = compare("--load=odd.json", "--html=odd.html")
+    page = (tmp_path / "odd.html").read_text()
+    assert "<b>$\\x$[/]" in done.stdout and "\x1b" not in done.stdout + done.stderr
+    assert "&lt;script&gt;" in page and "<script>" not in page and "<b>" not in page
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        ("rabbit", "unknown broker 'rabbit'"),
+        ("memory://a?prefix=ci", "--no-contract"),
+        ("memory --size=8", "--size"),
+        ("memory --html=nowhere/page.html", "cannot write"),
+        ("memory --html=same --json=same", "a file each"),
+        ("--load=saved.json --html=saved.json", "write over"),
+        ("--load=saved.json memory", "measures nothing"),
+        ("--load=saved.json", "format"),
+    ],
+)
+def test_mistake_is_named_before_anything_is_measured(compare, tmp_path, arguments, complaint):
+    (tmp_path / "saved.json").write_text('{"format": 2}')
+    done = compare(*arguments.split())
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+    assert complaint in done.stderr

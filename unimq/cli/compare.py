@@ -1,0 +1,141 @@
+"""`unimq compare`."""
+
+import logging
+import os
+import platform
+import re
+import signal
+from contextlib import ExitStack
+from dataclasses import replace
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+import unimq
+from unimq.adapter import adapters, load
+from unimq.broker import Broker
+from unimq.cli.output import note, printable, show
+from unimq.compare import results
+from unimq.compare.results import Comparison, Workload
+from unimq.compare.tables import setting, tables
+from unimq.compare.trial import Contender, Trial
+from unimq.dedup import open_store
+from unimq.testing import start
+from unimq.testing.runtime import is_in_process
+
+_EXTRA = "unimq[compare]"
+_FULL = Workload(1024, 20_000, 500, 1, rounds=5, warm_up_rounds=2, latency_seconds=4, prefetch=256)
+_QUICK = replace(_FULL, count=5000, rounds=2, latency_seconds=1)
+
+
+def measure(
+    targets: list[str], dedup_url: str, quick: bool, contract: bool, **changes: int | None
+) -> Comparison:
+    given = {name: value for name, value in changes.items() if value is not None}
+    workload = replace(_QUICK if quick else _FULL, **given)
+    workload = replace(workload, prefetch=max(workload.prefetch, 2 * workload.concurrency))
+    contenders = _contenders(targets, contract)
+    comparison = Comparison(
+        1,
+        datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
+        f"unimq {version('unimq')}, Python {platform.python_version()}",
+        _hardware(),
+        workload,
+        [],
+    )
+    if contract:
+        load("pytest_timeout", _EXTRA)
+    # So that it cleans up, as after Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # The outages are of its own making, and a real failure is in the report.
+    logging.disable()
+    with ExitStack() as stack:
+        if dedup_url:
+            store, _ = open_store(dedup_url, 5)
+            stack.callback(store.close)
+            store.ping()
+        else:
+            dedup_url = stack.enter_context(start("redis")).url
+        for contender in contenders:
+            trial = Trial(contender, workload, dedup_url, note)
+            comparison.brokers.append(trial.run(contract=contract, whole_contract=not quick))
+    return comparison
+
+
+def _contenders(targets: list[str], contract: bool) -> list[Contender]:
+    contenders = []
+    for target in dict.fromkeys(targets or [name for name in sorted(adapters()) if not is_in_process(name)]):
+        if not re.fullmatch(r"[\w-]*", target):
+            broker = Broker(target)
+            if broker.prefix and contract:
+                raise unimq.ConfigError("the contract suite takes no URL with a prefix. Add --no-contract")
+            contenders.append(Contender(str(broker), broker.adapter_name, target))
+        elif target in adapters():
+            contenders.append(Contender(target, target))
+        else:
+            known = ", ".join(sorted(adapters()))
+            raise unimq.ConfigError(f"unknown broker {target!r}. Give a URL, or one of: {known}")
+    return contenders
+
+
+def _hardware() -> str:
+    processor = load("cpuinfo:get_cpu_info", _EXTRA)().get("brand_raw", "an unknown processor")
+    memory = load("psutil:virtual_memory", _EXTRA)().total / 2**30
+    return (
+        f"{os.cpu_count()} cores of {processor}, {memory:.0f} GiB, {platform.system()} {platform.machine()}"
+    )
+
+
+def check_outputs(json: Path | None, html: Path | None, svg: Path | None) -> None:
+    """Before the measuring, which takes minutes."""
+    paths = [path.resolve() for path in (json, html, svg) if path]
+    if len(set(paths)) < len(paths):
+        raise unimq.ConfigError("give --json, --html and --svg a file each")
+    for path in paths:
+        if not (os.access(path, os.W_OK) if path.exists() else os.access(path.parent, os.W_OK)):
+            raise unimq.ConfigError(f"cannot write {path}: its folder is missing, or it is read-only")
+    if html or svg:
+        load("unimq.compare.charts", _EXTRA)
+
+
+def reopen(path: Path, html: Path | None, svg: Path | None) -> Comparison:
+    if path.resolve() in [other.resolve() for other in (html, svg) if other]:
+        raise unimq.ConfigError(f"that would write over the saved results in {path}")
+    return results.load(path)
+
+
+def report(comparison: Comparison, json: Path | None, html: Path | None, svg: Path | None) -> None:
+    # The files come first, so that a closed pipe cannot cost them.
+    if json:
+        json.write_bytes(comparison.to_json())
+    if html:
+        html.write_text(load("unimq.compare.page:html", _EXTRA)(comparison), "utf-8")
+    if svg:
+        charts = load("unimq.compare.charts", _EXTRA)
+        panels = [panel for name, panel in charts.panels(comparison).items() if name != "cpu"]
+        svg.write_text(charts.svg(comparison, *panels), "utf-8")
+    _print(comparison)
+    if unsound := [broker.name for broker in comparison.brokers if not broker.sound]:
+        raise unimq.Error(f"failed, lost a message or broke the contract: {', '.join(unsound)}")
+
+
+def _print(comparison: Comparison) -> None:
+    console = Console(color_system=None)
+    console.width = console.width if console.is_terminal else 130
+    for line in setting(comparison):
+        show(line)
+    for title, explanation, rows in tables(comparison):
+        table = Table(box=box.MARKDOWN, show_edge=False, pad_edge=False)
+        for name in [title, *(broker.name for broker in comparison.brokers)]:
+            table.add_column(Text(printable(name)), overflow="fold")
+        for row in rows:
+            table.add_row(*(Text(printable(cell)) for cell in row))
+        with console.capture() as captured:
+            console.print(table)
+        for line in ["", *captured.get().splitlines(), *filter(None, [explanation])]:
+            show(line.rstrip())

@@ -1,0 +1,106 @@
+"""Everything that is measured on one broker."""
+
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+
+import unimq
+from unimq.adapter import adapters
+from unimq.compare import behaviour, latency, speed
+from unimq.compare.accounting import Series, as_run
+from unimq.compare.results import BrokerResult, Run, Workload
+from unimq.record import new_id
+from unimq.testing import Server, start
+from unimq.testing.cleanup import cleaning_up
+from unimq.testing.runtime import is_in_process
+
+#: Short, so that the IDs soon leave a Redis that is not ours.
+_DEDUP_WINDOW = 120
+_BEFORE_A_KILL = 1000
+
+
+@dataclass(frozen=True)
+class Contender:
+    label: str
+    #: Its adapter's name.
+    broker: str
+    #: The user's own server. Without it, one is started.
+    url: str = field(default="", repr=False)
+
+
+class Trial:
+    def __init__(
+        self, contender: Contender, workload: Workload, dedup_url: str, progress: Callable[[str], None]
+    ) -> None:
+        self.result = BrokerResult(contender.label)
+        self._contender = contender
+        self._adapter = adapters()[contender.broker]
+        self._in_process = is_in_process(contender.broker)
+        self._workload = workload
+        self._dedup_url = dedup_url
+        self._progress: Callable[[str], None] = lambda step: progress(f"{contender.label}: {step}")
+        self._name = f"unimq-compare-{new_id()[:12]}"
+
+    def run(self, *, contract: bool, whole_contract: bool) -> BrokerResult:
+        """A broker that fails gets a result that says so."""
+        try:
+            with ExitStack() as stack:
+                server = None if self._contender.url else stack.enter_context(self._start())
+                url = server.url if server else self._contender.url
+                if not server:
+                    stack.enter_context(cleaning_up(url, lambda name: self._name in name))
+                self._measure(url, server)
+                if contract:
+                    self._progress("running the contract suite")
+                    behaviour.check(self.result, self._adapter, url, self._dedup_url, whole=whole_contract)
+        except (unimq.Error, OSError) as error:
+            self.result.failure = " ".join(str(error).split())
+            self._progress(f"failed: {error}")
+        return self.result
+
+    def _start(self) -> Server:
+        self._progress("starting")
+        server = start(self._contender.broker, settings=self._adapter.flush_settings)
+        if not self._in_process:
+            self.result.server["start_s"] = round(time.monotonic() - server.launched_at, 2)
+        return server
+
+    def _measure(self, url: str, server: Server | None) -> None:
+        server = None if self._in_process else server
+        with (
+            unimq.connect(url, dedup="") as plain,
+            unimq.connect(url, dedup=self._dedup_url, dedup_window=_DEDUP_WINDOW) as deduped,
+        ):
+            self.result.version, self.result.durability = plain._engine.call(lambda link: link.describe())
+            if server:
+                self.result.server["idle_mb"] = round(server.memory() / 1e6)
+            self._rounds(plain, deduped, url)
+            if server:
+                self.result.server["loaded_mb"] = round(server.memory() / 1e6)
+                self._progress("recovering from kill -9")
+                self.result.runs["recovery"] = [self._recover(plain, server)]
+
+    def _rounds(self, plain: unimq.Client, deduped: unimq.Client, url: str) -> None:
+        workload, runs = self._workload, self.result.runs
+        for number in range(1 - workload.warm_up_rounds, workload.rounds + 1):
+            self._progress(f"round {number} of {workload.rounds}" if number > 0 else "warming up")
+            for work, run in speed.one_round(plain, deduped, self._name, workload):
+                if number > 0:
+                    runs.setdefault(work, []).append(run)
+                elif run.lost:
+                    raise unimq.Error(f"{run.lost} messages were lost in {work}, while warming up")
+            if number > 0 and not self._in_process:
+                runs.setdefault("latency", []).append(latency.measure(plain, url, self._name, workload))
+
+    def _recover(self, client: unimq.Client, server: Server) -> Run:
+        """From the kill until a client that lived through it has handled what was confirmed before."""
+        queue = client.queue(f"{self._name}-killed")
+        series = Series(min(_BEFORE_A_KILL, self._workload.count), self._workload.size)
+        queue.publish_many(series)
+        began = time.monotonic()
+        server.kill()
+        server.restart()
+        down = time.monotonic() - began
+        consuming, account = speed.drain(queue, series, self._workload)
+        return as_run({"seconds": round(down + series.count / consuming.rate, 2)}, account)
