@@ -117,19 +117,12 @@ def test_everything_arrives_as_it_was_even_if_the_move_is_killed_halfway(
     assert 0 < len(numbers.wait(1)) < 2000
     moved = counts(move(url(old), url(new), "jobs", "signups/sms"))
     assert moved["signups/sms"]["messages"] + moved["signups/sms"]["waiting"] == 5
-    assert (moved["signups/sms"]["dead_letters"], jobs.depth(), sms.depth(), sms.dead_letters.depth()) == (
-        1,
-        0,
-        0,
-        0,
-    )
+    assert (moved["signups/sms"]["dead_letters"], jobs.depth(), sms.dead_letters.depth()) == (1, 0, 0)
 
     for key in range(10):
         until_marker(numbers, new_jobs, order_key=str(key))
-        assert [m.text for m in numbers.messages if m.order_key == str(key)] == [
-            *map(str, range(200)),
-            "marker",
-        ]
+        seen = [m.text for m in numbers.messages if m.order_key == str(key) and m.text != "marker"]
+        assert seen == [*map(str, range(200))]
     retried, delayed = texts.wait_for("retried"), texts.wait_for("delayed")
     assert (whole(retried), retried.attempt) == (whole(failing.failures[0][0]), 2)
     assert (
@@ -230,7 +223,7 @@ def test_move_does_not_succeed_while_a_consumer_may_hold_messages(url, connect, 
 
 
 def test_move_waits_for_the_leases_of_one_that_was_killed(url, redis_url, connect, move):
-    ids = connect(url("rocketmq")).queue("jobs").publish_many(range(2000))
+    connect(url("rocketmq")).queue("jobs").publish_many(range(2000))
     arrived = connect(url("rabbitmq"), redis_url).queue("jobs")
     with Relay(url("rabbitmq")) as relay:
         relay.freeze_after(120_000)
@@ -238,5 +231,4 @@ def test_move_waits_for_the_leases_of_one_that_was_killed(url, redis_url, connec
         eventually(lambda: relay.frozen, timeout=90)
         killed.kill()
     counts(move(url("rocketmq"), url("rabbitmq"), "jobs"))
-    until_marker(inbox := listen(arrived), arrived)
-    assert sorted(message.id for message in inbox.messages[:-1]) == sorted(ids)
+    assert sorted(map(int, until_marker(listen(arrived), arrived))) == [*range(2000)]

@@ -33,9 +33,9 @@ class Job:
 class Backlog:
     def __init__(self, wake_pump: Callable[[], None]) -> None:
         self._wake_pump = wake_pump
-        lock = threading.Lock()
-        self._changed = threading.Condition(lock)
-        self._hands_free = threading.Condition(lock)
+        self._lock = threading.Lock()
+        self._changed = threading.Condition(self._lock)
+        self._hands_free = threading.Condition(self._lock)
         #: Told when jobs become ready, for takers that cannot block. They must return at once.
         self.listeners: list[Callable[[], None]] = []
         self._held: set[Job] = set()
@@ -47,7 +47,7 @@ class Backlog:
         self._tie_breaker = itertools.count()
 
     def add(self, jobs: Iterable[Job]) -> None:
-        with self._changed:
+        with self._lock:
             for job in jobs:
                 self._held.add(job)
                 if job.lane:
@@ -66,22 +66,22 @@ class Backlog:
 
     def add_taken(self, job: Job) -> None:
         """Hold a job that no handler will see."""
-        with self._changed:
+        with self._lock:
             self._held.add(job)
             self._taken.add(job)
 
     def pop_unclaimed(self) -> list[Job]:
-        with self._changed:
+        with self._lock:
             jobs, self._unclaimed = self._unclaimed, []
         return jobs
 
     def make_ready(self, jobs: list[Job]) -> None:
-        with self._changed:
+        with self._lock:
             self._ready += jobs
             self._announce(len(jobs))
 
     def take(self, timeout: float | None, cancelled: Callable[[], bool]) -> Job | None:
-        with self._changed:
+        with self._lock:
             if not self._ready and timeout != 0:
                 self._changed.wait_for(lambda: self._ready or cancelled(), timeout)
             if cancelled() or not self._ready:
@@ -93,19 +93,19 @@ class Backlog:
             return job
 
     def interrupt_takers(self) -> None:
-        with self._changed:
+        with self._lock:
             self._changed.notify_all()
 
     def put_back(self, jobs: list[Job], delay: float) -> None:
         """They keep their places in their lanes, and come up again after `delay`."""
 
         def come_up() -> None:
-            with self._changed:
+            with self._lock:
                 for job in jobs:
                     if job in self._held:
                         self._offer(job)
 
-        with self._changed:
+        with self._lock:
             for job in jobs:
                 self._let_go(job)
         self.later(delay, come_up)
@@ -118,7 +118,7 @@ class Backlog:
                 self.add_taken(job)
                 then()
 
-        with self._changed:
+        with self._lock:
             self._let_go(job)
         self.later(delay, come_up)
 
@@ -128,11 +128,11 @@ class Backlog:
             self._hands_free.notify_all()
 
     def wait_until_none_taken(self, timeout: float) -> None:
-        with self._changed:
+        with self._lock:
             self._hands_free.wait_for(lambda: not self._taken, timeout)
 
     def remove(self, job: Job) -> None:
-        with self._changed:
+        with self._lock:
             self._held.discard(job)
             self._let_go(job)
             if job.lane and (lane := self._lanes.get(job.lane)) and lane[0] is job:
@@ -152,7 +152,7 @@ class Backlog:
 
     def drop_waiting(self) -> set[Job]:
         """Forget all but the jobs in somebody's hands, which go on holding their lanes."""
-        with self._changed:
+        with self._lock:
             dropped, self._held = self._held - self._taken, self._taken.copy()
             self._lanes = {job.lane: deque([job]) for job in self._taken if job.lane}
             self._unclaimed.clear()
@@ -173,18 +173,18 @@ class Backlog:
         return len(self._held) - len(self._taken) - len(self._ready)
 
     def holds_retries(self) -> bool:
-        with self._changed:
+        with self._lock:
             return any(job.retried_here for job in self._held)
 
     def later(self, delay: float, action: Callable[[], None]) -> None:
-        with self._changed:
+        with self._lock:
             heapq.heappush(self._timers, (time.monotonic() + delay, next(self._tie_breaker), action))
         self._wake_pump()
 
     def run_timers(self) -> None:
         now = time.monotonic()
         while self._timers and self._timers[0][0] <= now:
-            with self._changed:
+            with self._lock:
                 action = heapq.heappop(self._timers)[2]
             action()
 

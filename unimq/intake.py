@@ -170,7 +170,8 @@ class Intake(Pump):
                 self._dedup.finish(job.claim)
             if self.telemetry.on:
                 self.telemetry.count("handled", self.address)
-            self._settle(job)
+            # Once it is marked, a late acknowledgement can repeat nothing, so it waits for company.
+            self._settle(job, at_once=not job.claim or len(self._acks) >= self.backlog.ready)
             self._crashes.leave(job, clear=True)
         else:
             # First, because a retry in place can start on another thread at once.
@@ -251,8 +252,8 @@ class Intake(Pump):
         except Closed:
             self.backlog.remove(job)
 
-    def _settle(self, job: Job) -> None:
-        self.ack(job.session, job.receipt)
+    def _settle(self, job: Job, at_once: bool = True) -> None:
+        self.ack(job.session, job.receipt, at_once)
         self.backlog.remove(job)
 
     def _release(self, *jobs: Job) -> None:

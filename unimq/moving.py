@@ -91,17 +91,18 @@ class Move:
             self._new.declare(self._target._replace(borrowed=False, ordered=bool(self._ordered)))
         if follow:
             self._follow(stop)
-        held = 0
-        # Consumers that still run there may add retries and dead letters, so go on until a pass finds none.
-        for last_chance in (False, True):
-            while not stop.is_set():
-                before = self.counts.total
-                held = self._move_the_rest(stop)
-                self._sweep(self.counts.messages, self._source, stop)
-                if self.counts.total == before:
-                    break
-            if not last_chance:
-                stop.wait(max(_IN_BETWEEN, all_returned_at - time.monotonic()))
+        self._drain(stop)
+        stop.wait(max(_IN_BETWEEN, all_returned_at - time.monotonic()))
+        # What is left after a pass may be only a timer that has just fired for a message that was moved.
+        return self._drain(stop) and self._drain(stop)
+
+    def _drain(self, stop: threading.Event) -> int:
+        """Go on until a pass finds nothing, since consumers there may add retries and dead letters."""
+        held, before = 0, None
+        while not stop.is_set() and self.counts.total != before:
+            before = self.counts.total
+            held = self._move_the_rest(stop)
+            self._sweep(self.counts.messages, self._source, stop)
         return held + self._old.count(self._source, None) + self._old.count(self._source.dead_letters, None)
 
     def _follow(self, stop: threading.Event) -> None:

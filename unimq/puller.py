@@ -88,6 +88,7 @@ class Puller:
                 self._intake.backlog.later(_IDLE, partial(self._release_if_idle, self._intake))
                 self._fetched_by = time.monotonic() + _FIRST_FETCH
             self._wanted += wanted
+            self._intake.hurry_acks()
             return self._intake
         finally:
             self._lock.release()

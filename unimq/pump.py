@@ -13,6 +13,8 @@ from unimq.port import Connection, Deadline, Delivery, Missing
 
 #: A refused login is tried this seldom, so that a rotated password does not hammer the broker.
 _AFTER_REFUSAL = 10.0
+#: For acknowledgements that are in no hurry. Each few that went out would bring a few messages, and so on.
+_ACKS_MAY_GATHER = 0.1
 
 
 class Pump(ABC):
@@ -26,6 +28,7 @@ class Pump(ABC):
         self._deadline = Deadline(timeout)
         self._connection: Connection | None = None
         self._acks: deque[tuple[int, Any]] = deque()
+        self._acks_due_at = 0.0
         self._asleep = False
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name=f"unimq-io-{address.path}", daemon=True)
@@ -67,8 +70,13 @@ class Pump(ABC):
             raise
         self._connection = connection
 
-    def ack(self, session: int, receipt: Any) -> None:
+    def ack(self, session: int, receipt: Any, at_once: bool = True) -> None:
         self._acks.append((session, receipt))
+        if at_once:
+            self.hurry_acks()
+
+    def hurry_acks(self) -> None:
+        self._acks_due_at = 0.0
         self.wake()
 
     def wake(self) -> None:
@@ -103,7 +111,9 @@ class Pump(ABC):
             self._asleep = True
             stopping = self._stopping.is_set()
             self._deadline.reset(self._timeout)
-            if acks := [self._acks.popleft() for _ in range(len(self._acks))]:
+            if self._acks and (stopping or time.monotonic() > self._acks_due_at):
+                self._acks_due_at = time.monotonic() + _ACKS_MAY_GATHER
+                acks = [self._acks.popleft() for _ in range(len(self._acks))]
                 connection.ack([receipt for session, receipt in acks if session == self.session])
             if stopping:
                 hang_up(connection, self._timeout)

@@ -14,6 +14,8 @@ from unimq_activemq.session import Session
 from unimq_activemq.subscription import SEED, Subscription, touch
 
 _TALLY_LIFE_MS = 3600 * 1000
+#: So that the broker works on the start of a batch while the rest is encoded.
+_FLUSH_EVERY = 25
 
 
 class ActiveMQConnection(Connection):
@@ -80,6 +82,8 @@ class ActiveMQConnection(Connection):
                 headers["timestamp"] = str(now)
             # Each receipt costs a write to disk. If a SEND without one fails, the broker fails the COMMIT.
             session.write("SEND", headers | transaction, body, receipt=number == len(records))
+            if not number % _FLUSH_EVERY:
+                session.flush()
         try:
             # COMMIT succeeds after a refused SEND that did ask for a receipt, so that receipt comes first.
             session.confirm()

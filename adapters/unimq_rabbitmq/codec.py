@@ -2,6 +2,7 @@
 
 import json
 from datetime import datetime
+from operator import attrgetter
 from typing import Any
 
 from pika.spec import BasicProperties
@@ -15,6 +16,7 @@ _PERSISTENT = 2
 _YEAR_9999 = 253_370_764_800
 #: Properties that unimq does not set. A foreign message's arrive as headers.
 _FOREIGN = ("correlation_id", "reply_to", "content_encoding", "type")
+_foreign_values = attrgetter(*_FOREIGN)
 
 
 def _is_short(text: str) -> bool:
@@ -45,13 +47,15 @@ def decode(method: Any, properties: Any, body: bytes) -> Record:
             name, value = _text(name), _text(value)
         if not name.startswith(_BROKERS):
             fields[name] = value
-    seconds = properties.timestamp or 0
+    seconds, foreign = properties.timestamp or 0, _foreign_values(properties)
     record = Record(
         _text(properties.message_id),
         body,
         # Through the default exchange, the routing key is only the queue's name.
         _text(method.routing_key) if method.exchange else "",
-        {name: _text(value) for name in _FOREIGN if (value := getattr(properties, name))},
+        {name: _text(value) for name, value in zip(_FOREIGN, foreign, strict=True) if value}
+        if any(foreign)
+        else {},
         _text(properties.content_type),
         seconds * 1000 if seconds < _YEAR_9999 else 0,
     )

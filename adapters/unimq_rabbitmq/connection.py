@@ -1,7 +1,7 @@
 """The port, on RabbitMQ."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -52,16 +52,13 @@ class RabbitMQConnection(Connection):
         # A topic's delayed message goes out at once, and waits in each group's own wait queues.
         if address.kind == "topic":
             return self._publish(
-                names.exchange(address), [(r.key, *codec.encode(r, routed_by_key=True)) for r in records]
+                names.exchange(address), ((r.key, *codec.encode(r, routed_by_key=True)) for r in records)
             )
         queue = names.queue(address)
-        messages = [
-            (
-                self._wait_queue(address, r.due) or queue if r.due else queue,
-                *codec.encode(r, routed_by_key=False),
-            )
-            for r in records
-        ]
+        places = [self._wait_queue(address, r.due) or queue if r.due else queue for r in records]
+        messages = (
+            (place, *codec.encode(r, routed_by_key=False)) for place, r in zip(places, records, strict=True)
+        )
         try:
             return self._publish("", messages)
         except Missing:
@@ -79,7 +76,7 @@ class RabbitMQConnection(Connection):
         return name
 
     def _publish(
-        self, exchange: str, messages: list[tuple[str, BasicProperties, bytes]]
+        self, exchange: str, messages: Iterable[tuple[str, BasicProperties, bytes]]
     ) -> dict[int, Refused]:
         self._session.check()
         if not self._writer or not self._writer.channel.pika.is_open:

@@ -85,6 +85,8 @@ class Session:
         self._failure: Error | None = None
         self._blocked_by = ""
         self._heard = 0, time.monotonic()
+        self._alarm_at = math.inf
+        self._alarm: Any = None
         self._commands: Channel | None = None
         self.connection: Any = None
 
@@ -156,10 +158,13 @@ class Session:
 
     def turn(self, timeout: float) -> None:
         """Wait for traffic or `wake`, and deal with it."""
-        timer = self._loop.call_later(timeout, _nothing)
+        # pika's timers are dear, so one that is already set for sooner will do.
+        if (end := time.monotonic() + timeout) < self._alarm_at:
+            if self._alarm:
+                self._loop.remove_timeout(self._alarm)
+            self._alarm_at, self._alarm = end, self._loop.call_later(timeout, self._on_alarm)
         try:
             self._loop.poll()
-            self._loop.remove_timeout(timer)
             self._loop.process_timeouts()
         except pika.exceptions.AMQPError as error:
             self._on_end(None, error)
@@ -169,6 +174,9 @@ class Session:
             self._heard = self.connection.bytes_received, now
         elif now - self._heard[1] > self._endpoint.patience:
             self._failure = Unavailable(f"{self._endpoint} has been silent for {self._endpoint.patience:g} s")
+
+    def _on_alarm(self) -> None:
+        self._alarm_at, self._alarm = math.inf, None
 
     def check(self) -> None:
         if self._failure:

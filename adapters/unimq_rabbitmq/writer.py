@@ -9,9 +9,13 @@ from unimq.errors import Refused
 from unimq.port import Missing
 from unimq_rabbitmq.session import Channel, Session
 
+#: So that the broker works on the start of a batch while the rest is encoded.
+_FLUSH_EVERY = 50
+
 
 class Writer:
     def __init__(self, session: Session) -> None:
+        self._session = session
         self._sent = 0
         self._unconfirmed: set[int] = set()
         self._refused: list[int] = []
@@ -39,7 +43,10 @@ class Writer:
             # A topic may drop what nobody wants, but a queue that is gone must be noticed.
             self.channel.pika.basic_publish(exchange, routing_key, body, properties, mandatory=not exchange)
             self._sent += 1
-        self._unconfirmed = set(range(first, self._sent + 1))
+            self._unconfirmed.add(self._sent)
+            if not (self._sent - first + 1) % _FLUSH_EVERY:
+                self._session.turn(0)
+                self.channel.check()
         self.channel.wait(lambda: not self._unconfirmed)
         if self._returned_from:
             raise Missing(f"the queue {self._returned_from!r} does not exist")

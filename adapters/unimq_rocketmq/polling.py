@@ -53,7 +53,7 @@ class Poller(ABC, Generic[F]):
                 raise Unavailable(f"no master of the RocketMQ topic {topic!r} can be read")
 
     def fetch(self, prefetch: int, timeout: float) -> list[Delivery]:
-        heartbeat, network = self._cluster.endpoint.heartbeat, self._cluster.network
+        heartbeat = self._cluster.endpoint.heartbeat
         if time.monotonic() - self._routed_at > heartbeat:
             self._add_feeds(fresh=False)
         if not (deliveries := self._collect()):
@@ -61,10 +61,13 @@ class Poller(ABC, Generic[F]):
             for channel in self._channels:
                 if time.monotonic() - channel.stream.spoke_at > heartbeat / 2:
                     channel.ping()
-            network.idle(min(timeout, heartbeat / 4))
-            for channel in self._channels:
-                channel.read()
-                network.check(channel.stream)
+            self._listen(min(timeout, heartbeat / 4))
             deliveries = self._collect()
         self._ask(prefetch)
         return deliveries
+
+    def _listen(self, timeout: float) -> None:
+        self._cluster.network.idle(timeout)
+        for channel in self._channels:
+            channel.read()
+            self._cluster.network.check(channel.stream)

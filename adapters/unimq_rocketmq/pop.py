@@ -31,6 +31,7 @@ class _Feed:
     polls: list[tuple[Request, int]] = field(default_factory=list)
     has_more: bool = False
     rest_until: float = 0.0
+    asked_at: float = 0.0
     checked_at: float = 0.0
 
 
@@ -82,6 +83,7 @@ class Pop(Poller[_Feed]):
             ):
                 size = min(room, BATCH)
                 feed.polls.append((self._pop(feed, size), size))
+                feed.asked_at = now
                 room -= size
 
     def _pop(self, feed: _Feed, size: int) -> Request:
@@ -229,6 +231,7 @@ class Pop(Poller[_Feed]):
                 request.reply.ok()
 
     def finish(self) -> None:
+        self._await_prompt_polls()
         self._flush()
         # Closing ends the polls. Left open, they would lease the messages that are now given back.
         for feed in self._feeds.values():
@@ -249,6 +252,15 @@ class Pop(Poller[_Feed]):
             )
             self.ack([lease for index, lease in enumerate(held) if index not in refused])
             self._flush()
+
+    def _await_prompt_polls(self) -> None:
+        """What an unread reply holds would stay leased, and be missed by everyone until that ends."""
+        while self._cluster.deadline.left and any(
+            feed.polls and time.monotonic() - feed.asked_at < (1 if feed.has_more else 0.1)
+            for feed in self._feeds.values()
+        ):
+            self._listen(0.01)
+            self._collect()
 
     def _flush(self) -> None:
         while self._renewing or self._acks:

@@ -33,8 +33,10 @@ def listen(source, handler=None, **options):
 
 def until_marker(inbox, target, **options):
     """The texts that were handled before a marker sent now. What was sent earlier has then had its turn."""
-    id = target.publish("marker", **options)
-    inbox.wait_for(lambda message: message.id == id)
+    # Twice, because an unordered source may put the first ahead of what is delivered together with it.
+    for _ in range(2):
+        id = target.publish("marker", **options)
+        inbox.wait_for(lambda message, id=id: message.id == id)
     return [text for text in inbox.texts if text != "marker"]
 
 

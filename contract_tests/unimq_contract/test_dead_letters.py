@@ -45,7 +45,7 @@ def test_replay_and_purge_by_id_leave_the_others_in_order(client, name):
     assert letters.peek(1)[0].error == "ValueError: no good"
     inbox = listen(queue)
     until_marker(inbox, queue)
-    assert ids_of(inbox.messages[:-1]) == [ids[1], ids[240]]
+    assert ids_of(m for m in inbox.messages if m.text != "marker") == [ids[1], ids[240]]
 
 
 def test_purge_removes_every_dead_letter(client, name):

@@ -54,7 +54,7 @@ def test_copy_that_meets_a_live_claim_is_dropped_once_the_first_succeeds(connect
     caplog.set_level("DEBUG", "unimq")
     _, one, two = two_live_copies(connect, name, redis_url, lambda: None)
     eventually(lambda: "dropped a duplicate" in caplog.text)
-    assert (one.texts, two.texts) == (["first"], ["marker"])
+    assert (one.texts, set(two.texts)) == (["first"], {"marker"})
 
 
 def test_copy_that_meets_a_live_claim_is_handled_if_the_first_fails(connect, name, redis_url):

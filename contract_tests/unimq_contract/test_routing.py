@@ -15,8 +15,8 @@ def test_queue_keeps_messages_sent_before_any_consumer(connect, name):
         ids = [sender.queue(name).publish(text) for text in TEN]
     queue = connect().queue(name)
     inbox = listen(queue)
+    assert [message.id for message in inbox.wait(10)] == ids
     assert until_marker(inbox, queue) == TEN
-    assert [message.id for message in inbox.messages[:10]] == ids
 
 
 def test_work_queue_gives_each_message_to_one_consumer(connect, name):

@@ -72,10 +72,11 @@ class Trial:
             unimq.connect(url, dedup="") as plain,
             unimq.connect(url, dedup=self._dedup_url, dedup_window=_DEDUP_WINDOW) as deduped,
         ):
-            self.result.version, self.result.durability = plain._engine.call(lambda link: link.describe())
             if server:
                 self.result.server["idle_mb"] = round(server.memory() / 1e6)
             self._rounds(plain, deduped, url)
+            # Not sooner, because a broker that has only just started may not tell.
+            self.result.version, self.result.durability = plain._engine.call(lambda link: link.describe())
             if server:
                 self.result.server["loaded_mb"] = round(server.memory() / 1e6)
                 self._progress("recovering from kill -9")

@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+import hiredis
 import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
@@ -17,6 +18,7 @@ from unimq.dedup.store import Verdict
 from unimq.errors import ConfigError, Refused, Unavailable
 from unimq.url import Endpoint
 
+_VERDICTS = tuple(Verdict)
 _CLAIM = """
 local verdicts = {}
 for i, key in ipairs(KEYS) do
@@ -60,13 +62,13 @@ class RedisStore:
             }
         self._name = f"Redis at {endpoint}"
         self._connect = partial(redis.SSLConnection if endpoint.tls else redis.Connection, **settings)
-        # redis-py's client and pool cost twice what the call itself does, and every message makes one.
+        # redis-py's client, pool and packing cost twice what a call does, and every message makes one.
         self._idle: deque[Any] = deque()
 
     def claim(self, claims: Sequence[tuple[bytes, str]], lease: float) -> list[Verdict]:
         keys, owners = [key for key, _ in claims], [owner for _, owner in claims]
         answers = self._call("EVAL", _CLAIM, len(keys), *keys, math.ceil(lease * 1000), *owners)
-        return [Verdict(answer) for answer in answers]
+        return [_VERDICTS[answer] for answer in answers]
 
     def finish(self, key: bytes, window: float) -> None:
         self._call("SET", key, 1, "PX", math.ceil(window * 1000))
@@ -83,15 +85,16 @@ class RedisStore:
             while True:
                 self._idle.pop().disconnect()
 
-    def _exchange(self, command: tuple[object, ...]) -> Any:
-        with suppress(IndexError, redis.ConnectionError):
-            # Redis may have closed it since. Every command here is safe to repeat.
-            return self._exchange_on(self._idle.pop(), command)
-        return self._exchange_on(self._connect(), command)
-
-    def _exchange_on(self, connection: Any, command: tuple[object, ...]) -> Any:
+    def _exchange(self, command: tuple[Any, ...]) -> Any:
         try:
-            connection.send_command(*command)
+            return self._exchange_on(self._idle.pop(), command)
+        except (IndexError, redis.ConnectionError):
+            # Redis may have closed it since. Every command here is safe to repeat.
+            return self._exchange_on(self._connect(), command)
+
+    def _exchange_on(self, connection: Any, command: tuple[Any, ...]) -> Any:
+        try:
+            connection.send_packed_command([hiredis.pack_command(command)], check_health=False)
             answer = connection.read_response()
         except BaseException:
             connection.disconnect()
