@@ -89,10 +89,9 @@ def measure_broker(broker):
         for number in range(-WARM_UP, ROUNDS):
             # Every other round goes backwards, so that nobody always follows the same neighbour.
             for work, name in list(runs)[:: 1 if number % 2 else -1]:
+                result = one_run(mq, url, clients[name], work)
                 if number >= 0:
-                    runs[work, name].append(one_run(mq, url, clients[name], work))
-                elif work != "latency":
-                    one_run(mq, url, clients[name], work)
+                    runs[work, name].append(result)
     return runs
 
 

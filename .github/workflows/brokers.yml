@@ -28,7 +28,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"
-      # Yours: pip install . 'unimq[all]'
+      # Yours: pip install . 'unimq[all] @ git+URL', with the URL that you cloned unimq from
       - run: pip install -c constraints.txt -e '.[dev]'
       # Yours: pytest --unimq-broker=${{ matrix.broker }}
       - run: pytest --pyargs unimq_contract --unimq-broker=${{ matrix.broker }}

@@ -42,6 +42,7 @@ def test_broker_is_on_loopback_and_keeps_address_and_data_through_a_kill(name):
         for container in server.containers.values():
             bindings = [each for port in container.ports.values() for each in port or ()]
             assert all(binding["HostIp"] == "127.0.0.1" for binding in bindings)
+        assert server.memory() > 0 < server.launched_at
         url = server.url
         with unimq.connect(url, dedup="") as client:
             client.queue("kept").publish("before")

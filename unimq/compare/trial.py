@@ -1,7 +1,7 @@
 """Everything that is measured on one broker."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
@@ -86,13 +86,16 @@ class Trial:
         workload, runs = self._workload, self.result.runs
         for number in range(1 - workload.warm_up_rounds, workload.rounds + 1):
             self._progress(f"round {number} of {workload.rounds}" if number > 0 else "warming up")
-            for work, run in speed.one_round(plain, deduped, self._name, workload):
+            for work, run in self._round(plain, deduped, url):
                 if number > 0:
                     runs.setdefault(work, []).append(run)
                 elif run.lost:
                     raise unimq.Error(f"{run.lost} messages were lost in {work}, while warming up")
-            if number > 0 and not self._in_process:
-                runs.setdefault("latency", []).append(latency.measure(plain, url, self._name, workload))
+
+    def _round(self, plain: unimq.Client, deduped: unimq.Client, url: str) -> Iterator[tuple[str, Run]]:
+        yield from speed.one_round(plain, deduped, self._name, self._workload)
+        if not self._in_process:
+            yield "latency", latency.measure(plain, url, self._name, self._workload)
 
     def _recover(self, client: unimq.Client, server: Server) -> Run:
         """From the kill until a client that lived through it has handled what was confirmed before."""
