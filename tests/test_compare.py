@@ -2,7 +2,10 @@
 
 import codecs
 import json
+import re
 import socket
+import subprocess
+import sys
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -84,7 +87,7 @@ def test_broker_that_loses_and_repeats_is_found_out(monkeypatch):
     result = trial("memory://careless")
     counts = {work: (run.lost, run.duplicated) for work, [run] in result.runs.items()}
     assert counts == dict(zip(RATED, [(1, 1), (1, 1), (1, 1), (1, 0), (3, 3), (3, 0)], strict=True))
-    assert not result.sound
+    assert not result.sound and not any(run.figures for [run] in result.runs.values())
 
 
 def test_on_a_users_broker_it_touches_only_its_own_objects_and_removes_them():
@@ -156,3 +159,21 @@ def test_mistake_is_named_before_anything_is_measured(compare, tmp_path, argumen
     done = compare(*arguments.split())
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
     assert complaint in done.stderr
+
+
+def test_objects_that_stay_behind_are_named_and_spoil_no_result(monkeypatch, capsys):
+    def refuse(self, address):
+        raise unimq.Unsupported("ask an administrator")
+
+    monkeypatch.setattr(MemoryConnection, "delete", refuse)
+    assert trial("memory://keeps-everything").sound
+    assert re.search(r"unimq-compare-\w+ in their names stay behind: ask an", capsys.readouterr().out)
+
+
+def test_what_was_measured_before_a_signal_is_saved(tmp_path):
+    command = [sys.executable, "-m", "unimq.cli", "compare", "memory", *SMALL, "--json=r.json"]
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
+        assert any("contract suite" in line for line in process.stderr)
+        process.terminate()
+    [result] = results.load(tmp_path / "r.json").brokers
+    assert (process.returncode, result.failure, list(result.runs)) == (130, "it was interrupted", RATED)

@@ -12,6 +12,7 @@ from unimq.dedup.memory import MemoryStore
 from unimq.dedup.store import Verdict
 from unimq.testing import start
 from unimq.testing.inbox import eventually
+from unimq_memory.connection import MemoryConnection
 
 MINE, BUSY, DONE = Verdict
 LONG, SHORT = 600, 0.1
@@ -131,3 +132,21 @@ def test_redis_failures_are_unimq_errors_with_no_password():
             server.restart()
             assert claim(store, b"key", "a") == MINE
     assert "hunter" not in f"{refused.value} {unavailable.value}"
+
+
+@pytest.mark.parametrize("has_ids", [True, False])
+def test_acknowledgements_do_not_wait_for_a_stuck_handler(monkeypatch, has_ids):
+    """With so long a heartbeat, nothing else would send them."""
+    acked, may_end = [], threading.Event()
+    monkeypatch.setattr(MemoryConnection, "ack", lambda _, receipts: acked.extend(receipts))
+    if not has_ids:
+        monkeypatch.setattr("unimq.outgoing.new_id", str)
+        monkeypatch.setattr("unimq.intake.ACKS_MAY_GATHER", 600)
+    with unimq.connect(f"memory://acks-{has_ids}?heartbeat=600", dedup="memory://acks") as client:
+        queue = client.queue("jobs")
+        queue.publish_many(range(50))
+        queue.consume(lambda message: message.json() < 5 or may_end.wait(60), prefetch=50)
+        try:
+            eventually(lambda: len(acked) == 5, timeout=20)
+        finally:
+            may_end.set()

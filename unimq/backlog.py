@@ -28,6 +28,8 @@ class Job:
     lane: str = ""
     #: Its attempt count exists only in this process.
     retried_here: bool = False
+    #: It came with no ID, so dedup would not know it again.
+    named_here: bool = False
 
 
 class Backlog:

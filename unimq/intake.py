@@ -16,7 +16,7 @@ from unimq.filter import Filter
 from unimq.message import DeadLetter, Message
 from unimq.outgoing import due_time
 from unimq.port import Delivery
-from unimq.pump import Pump
+from unimq.pump import ACKS_MAY_GATHER, Pump
 from unimq.record import Record, new_id, now_ms
 from unimq.retry import Again, GiveUp, Retry, decide, unreadable
 
@@ -46,7 +46,8 @@ class Intake(Pump):
         self._dedup = None if self._broadcast else engine.dedup
 
     def _quiet_for(self) -> float:
-        return self.backlog.quiet_for(self._broker.heartbeat)
+        gathering = self._dedup and (self.backlog.ready or self._acks)
+        return self.backlog.quiet_for(ACKS_MAY_GATHER if gathering else self._broker.heartbeat)
 
     def _accept(self, deliveries: list[Delivery]) -> None:
         if deliveries:
@@ -72,6 +73,7 @@ class Intake(Pump):
         if delivery.redelivered and not (self.address.dead or self._broadcast):
             job.crash_token = crash_token(self.address, record)
         if not (record.id and record.published_at):
+            job.named_here = not record.id
             record.id = record.id or new_id()
             record.published_at = record.published_at or now_ms()
 
@@ -166,12 +168,11 @@ class Intake(Pump):
 
     def finish(self, job: Job, error: BaseException | None, retry: Retry) -> None:
         if error is None:
-            if self._dedup and job.claim:
-                self._dedup.finish(job.claim)
+            remembered = self._dedup and job.claim and self._dedup.finish(job.claim) and not job.named_here
             if self.telemetry.on:
                 self.telemetry.count("handled", self.address)
-            # Once it is marked, a late acknowledgement can repeat nothing, so it waits for company.
-            self._settle(job, at_once=not job.claim or len(self._acks) >= self.backlog.ready)
+            # If it is remembered, a late acknowledgement can repeat nothing, so it waits for company.
+            self._settle(job, at_once=not remembered or len(self._acks) >= self.backlog.ready)
             self._crashes.leave(job, clear=True)
         else:
             # First, because a retry in place can start on another thread at once.

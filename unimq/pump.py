@@ -14,7 +14,7 @@ from unimq.port import Connection, Deadline, Delivery, Missing
 #: A refused login is tried this seldom, so that a rotated password does not hammer the broker.
 _AFTER_REFUSAL = 10.0
 #: For acknowledgements that are in no hurry. Each few that went out would bring a few messages, and so on.
-_ACKS_MAY_GATHER = 0.1
+ACKS_MAY_GATHER = 0.1
 
 
 class Pump(ABC):
@@ -112,7 +112,7 @@ class Pump(ABC):
             stopping = self._stopping.is_set()
             self._deadline.reset(self._timeout)
             if self._acks and (stopping or time.monotonic() > self._acks_due_at):
-                self._acks_due_at = time.monotonic() + _ACKS_MAY_GATHER
+                self._acks_due_at = time.monotonic() + ACKS_MAY_GATHER
                 acks = [self._acks.popleft() for _ in range(len(self._acks))]
                 connection.ack([receipt for session, receipt in acks if session == self.session])
             if stopping:

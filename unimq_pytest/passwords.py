@@ -4,11 +4,19 @@ import re
 
 import pytest
 
-_PASSWORD = re.compile(r"://[^:/]*(:.+@)")
+_PASSWORD = re.compile(r"://[^:/]*:(.+)@")
 
 
 def hide(report: pytest.TestReport, urls: list[str]) -> None:
-    for secret in (match[1] for url in urls if (match := _PASSWORD.search(url))):
-        if report.failed and secret in (text := str(report.longrepr)):
-            report.longrepr = text.replace(secret, ":***@")
-        report.sections = [(title, text.replace(secret, ":***@")) for title, text in report.sections]
+    for password in (match[1] for url in urls if (match := _PASSWORD.search(url))):
+        if report.failed and (masked := _mask(text := str(report.longrepr), password)) != text:
+            report.longrepr = masked
+        report.sections = [(title, _mask(text, password)) for title, text in report.sections]
+
+
+def _mask(text: str, password: str) -> str:
+    text = text.replace(f":{password}@", ":***@")
+    # pytest shortens a long value by cutting out its middle, which can leave either end of a password.
+    for size in range(len(password), 0, -1):
+        text = text.replace(f":{password[:size]}...", ":...").replace(f"...{password[-size:]}@", "...@")
+    return text

@@ -231,8 +231,8 @@ class Pop(Poller[_Feed]):
                 request.reply.ok()
 
     def finish(self) -> None:
-        self._await_prompt_polls()
         self._flush()
+        self._await_prompt_polls()
         # Closing ends the polls. Left open, they would lease the messages that are now given back.
         for feed in self._feeds.values():
             if feed.polls:
@@ -255,7 +255,8 @@ class Pop(Poller[_Feed]):
 
     def _await_prompt_polls(self) -> None:
         """What an unread reply holds would stay leased, and be missed by everyone until that ends."""
-        while self._cluster.deadline.left and any(
+        end = time.monotonic() + self._cluster.deadline.left / 3
+        while time.monotonic() < end and any(
             feed.polls and time.monotonic() - feed.asked_at < (1 if feed.has_more else 0.1)
             for feed in self._feeds.values()
         ):

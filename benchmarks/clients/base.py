@@ -61,6 +61,7 @@ class Client(ExitStack):
         pipe, other_end = context.Pipe()
         consumer = context.Process(target=self._time_arrivals, args=(self.url, self.name, count, other_end))
         consumer.start()
+        other_end.close()
         self.send(BODY)
         pipe.recv()
         at_fixed_rate(self.send, Series(count, len(BODY)), rate)

@@ -91,7 +91,7 @@ def redis_url(request):
 @pytest.fixture
 def name():
     """A name that no other test uses. Only what has it in its name is cleaned up."""
-    return f"t{os.urandom(5).hex()}"
+    return f"unimq{os.urandom(5).hex()}"
 
 
 @pytest.fixture

@@ -303,3 +303,23 @@ def test_plain_handler_that_outlasts_its_consumer_is_not_run_twice(server, redis
         assert first.text == "marker"
 
     run(server, story, redis_url)
+
+
+def test_loop_can_end_under_a_handler_whose_clean_up_fails(server, name):
+    async def main():
+        async def handler(message):
+            try:
+                started.set()
+                await asyncio.Future()
+            finally:
+                raise ValueError
+
+        started, mq = asyncio.Event(), await unimq.aio.connect(server.url, dedup="")
+        await mq.queue(name).consume(handler)
+        await mq.queue(name).publish("x")
+        await started.wait()
+        return mq
+
+    asyncio.run(main())._blocking.close()
+    with unimq.connect(server.url, dedup="") as client:
+        assert listen(client.queue(name)).wait(1)[0].attempt == 1

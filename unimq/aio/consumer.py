@@ -35,6 +35,13 @@ def start_closing(work: Coroutine[None, None, None]) -> asyncio.Task[None]:
     return asyncio.create_task(work, context=contextvars.Context())
 
 
+def _comes_of_cancelling(error: BaseException) -> bool:
+    """A handler's clean-up may raise something else. A TaskGroup cancels its own task when a child fails."""
+    return not isinstance(error, BaseExceptionGroup) and any(
+        isinstance(each, asyncio.CancelledError) for each in (error, error.__context__)
+    )
+
+
 class Consumer:
     """A running `consume`."""
 
@@ -146,7 +153,7 @@ class Consumer:
                     check_result(result)
         except BaseException as error:
             # A CancelledError that nobody aimed at this task is the handler's own failure.
-            if self._out_of_time or (task.cancelling() and isinstance(error, asyncio.CancelledError)):
+            if self._out_of_time or (task.cancelling() and _comes_of_cancelling(error)):
                 raise asyncio.CancelledError from error
             return error
         finally:

@@ -5,7 +5,7 @@ import os
 import platform
 import re
 import signal
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -23,7 +23,7 @@ from unimq.cli.output import note, printable, show
 from unimq.compare import results
 from unimq.compare.results import Comparison, Workload
 from unimq.compare.tables import setting, tables
-from unimq.compare.trial import Contender, Trial
+from unimq.compare.trial import INTERRUPTED, Contender, Trial
 from unimq.dedup import open_store
 from unimq.testing import start
 from unimq.testing.runtime import is_in_process
@@ -40,10 +40,11 @@ def measure(
     workload = replace(_QUICK if quick else _FULL, **given)
     workload = replace(workload, prefetch=max(workload.prefetch, 2 * workload.concurrency))
     contenders = _contenders(targets, contract)
+    store_name = f"your {dedup_url.partition(':')[0]} store" if dedup_url else "a local Redis"
     comparison = Comparison(
         1,
         datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
-        f"unimq {version('unimq')}, Python {platform.python_version()}",
+        f"unimq {version('unimq')}, Python {platform.python_version()}, dedup in {store_name}",
         _hardware(),
         workload,
         [],
@@ -54,7 +55,8 @@ def measure(
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # The outages are of its own making, and a real failure is in the report.
     logging.disable()
-    with ExitStack() as stack:
+    # What was measured before an interruption is still reported.
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
         if dedup_url:
             store, _ = open_store(dedup_url, 5)
             stack.callback(store.close)
@@ -63,7 +65,10 @@ def measure(
             dedup_url = stack.enter_context(start("redis")).url
         for contender in contenders:
             trial = Trial(contender, workload, dedup_url, note)
-            comparison.brokers.append(trial.run(contract=contract, whole_contract=not quick))
+            comparison.brokers.append(trial.result)
+            trial.run(contract=contract, whole_contract=not quick)
+    if not comparison.brokers:
+        raise KeyboardInterrupt
     return comparison
 
 
@@ -120,6 +125,8 @@ def report(comparison: Comparison, json: Path | None, html: Path | None, svg: Pa
         panels = [panel for name, panel in charts.panels(comparison).items() if name != "cpu"]
         svg.write_text(charts.svg(comparison, *panels), "utf-8")
     _print(comparison)
+    if any(broker.failure == INTERRUPTED for broker in comparison.brokers):
+        raise KeyboardInterrupt
     if unsound := [broker.name for broker in comparison.brokers if not broker.sound]:
         raise unimq.Error(f"failed, lost a message or broke the contract: {', '.join(unsound)}")
 

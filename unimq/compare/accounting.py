@@ -82,9 +82,11 @@ class Account:
 
 
 def as_run(figures: dict[str, float], *accounts: Account) -> Run:
+    lost = sum(account.missing for account in accounts)
     return Run(
-        figures,
-        lost=sum(account.missing for account in accounts),
+        # A time would include the wait for what never came.
+        {} if lost else figures,
+        lost,
         duplicated=sum(account.duplicated for account in accounts),
         reordered=sum(account.reordered for account in accounts),
     )

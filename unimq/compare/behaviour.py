@@ -3,12 +3,13 @@
 import importlib.util
 import os
 import shlex
+import signal
 import subprocess
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from unimq.adapter import Adapter, load
+from unimq.adapter import adapters, load
 from unimq.compare.results import Behaviour, BrokerResult
 from unimq.errors import Error
 
@@ -31,33 +32,50 @@ JOBS = {
 }
 
 
-def check(result: BrokerResult, adapter: Adapter, url: str, dedup_url: str, *, whole: bool) -> None:
-    """Without `whole`, only the jobs' own tests are run."""
-    result.contract = _run_suite(url, dedup_url, whole)
+def check(result: BrokerResult, broker: str, url: str, dedup_url: str, *, whole: bool) -> None:
+    """Without `url` the suite starts a stock server. Without `whole` it runs only the jobs' own tests."""
+    result.contract = _run_suite(broker, url, dedup_url, whole)
     for job, test in JOBS.items():
         outcome = result.contract.get(test, "not run")
-        done_by = "nobody" if outcome == "Unsupported" else adapter.jobs.get(job, "unimq")
+        done_by = "nobody" if outcome == "Unsupported" else adapters()[broker].jobs.get(job, "unimq")
         result.jobs[job] = Behaviour(done_by, outcome)
 
 
-def _run_suite(url: str, dedup_url: str, whole: bool) -> dict[str, str]:
+def _run_suite(broker: str, url: str, dedup_url: str, whole: bool) -> dict[str, str]:
     suite = importlib.util.find_spec("unimq_contract")
     assert suite and suite.origin
     # The asyncio tests repeat the others under the same names, and say nothing more about a broker.
     chosen = "not test_asyncio.py" + ("" if whole else f" and ({' or '.join(JOBS.values())})")
-    # Not as arguments, which other users of the machine can read.
-    urls = shlex.join([f"--unimq-url={url}", f"--unimq-dedup-url={dedup_url}"])
+    servers = [f"--unimq-url={url}" if url else f"--unimq-broker={broker}"]
+    # The suite's processes could not share a store that is in memory.
+    servers += [] if dedup_url.lower().startswith("memory:") else [f"--unimq-dedup-url={dedup_url}"]
     with TemporaryDirectory() as folder:
         # An empty configuration, so that no project's applies.
         Path(folder, "pytest.ini").touch()
         options = ["-q", "-c", "pytest.ini", "--basetemp=files", "--timeout=240", "--unimq-results=results"]
-        command = [sys.executable, "-m", "pytest", *options, "-k", chosen, os.path.dirname(suite.origin)]
-        environment = os.environ | {"PYTEST_ADDOPTS": urls}
-        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
-        if done.returncode not in (0, 1) or not Path(folder, "results").exists():
-            last_line = (done.stdout + done.stderr).strip().rpartition("\n")[2].replace(url, "URL")
-            raise Error(f"the contract suite did not run: {last_line.replace(dedup_url, 'URL')}")
-        outcomes: dict[str, str] = load("unimq_contract.results:outcomes", "unimq[compare]")(
-            Path(folder, "results")
-        )
+        status, output = _pytest([*options, "-k", chosen, os.path.dirname(suite.origin)], servers, folder)
+        if status not in (0, 1) or not (saved := Path(folder, "results")).exists():
+            raise Error(f"the contract suite did not run: {output.strip().rpartition(os.linesep)[2]}")
+        outcomes: dict[str, str] = load("unimq_contract.results:outcomes", "unimq[compare]")(saved)
     return outcomes
+
+
+def _pytest(options: list[str], secret_options: list[str], folder: str) -> tuple[int, str]:
+    with subprocess.Popen(
+        [sys.executable, "-m", "pytest", *options],
+        cwd=folder,
+        # Other users of the machine can read a process's arguments.
+        env=os.environ | {"PYTEST_ADDOPTS": shlex.join(secret_options)},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        process_group=0,
+    ) as process:
+        try:
+            output = process.communicate()[0]
+        except KeyboardInterrupt:
+            # The running test must get to remove what it has made.
+            process.send_signal(signal.SIGINT)
+            process.communicate()
+            raise
+    return process.returncode, output

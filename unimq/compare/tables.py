@@ -78,12 +78,13 @@ def tables(comparison: Comparison) -> list[Table]:
         ),
         Table(
             f"Latency at {comparison.workload.rate:,} a second, ms",
-            "From each message's scheduled send time to its handler, in another process.",
+            "From each message's scheduled send time to its handler, in another process. "
+            f"A round has {comparison.workload.rate * comparison.workload.latency_seconds:,.0f} messages.",
             [row(p.removesuffix("_ms"), _with_spread, "latency", p, ".2f") for p in PERCENTILES],
         ),
         Table(
             "Lost / duplicated / reordered",
-            "In all rounds. These sources are unordered, so a broker is free to reorder.",
+            "In all rounds. Bulk publish and consume share their messages. An unordered source may reorder.",
             [row(work, _faults, work) for work in works(comparison)],
         ),
         Table(

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 
 import unimq
@@ -18,6 +18,7 @@ from unimq.testing.runtime import is_in_process
 #: Short, so that the IDs soon leave a Redis that is not ours.
 _DEDUP_WINDOW = 120
 _BEFORE_A_KILL = 1000
+INTERRUPTED = "it was interrupted"
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,6 @@ class Trial:
     ) -> None:
         self.result = BrokerResult(contender.label)
         self._contender = contender
-        self._adapter = adapters()[contender.broker]
         self._in_process = is_in_process(contender.broker)
         self._workload = workload
         self._dedup_url = dedup_url
@@ -44,24 +44,43 @@ class Trial:
 
     def run(self, *, contract: bool, whole_contract: bool) -> BrokerResult:
         """A broker that fails gets a result that says so."""
+        broker, url = self._contender.broker, self._contender.url
         try:
-            with ExitStack() as stack:
-                server = None if self._contender.url else stack.enter_context(self._start())
-                url = server.url if server else self._contender.url
-                if not server:
-                    stack.enter_context(cleaning_up(url, lambda name: self._name in name))
-                self._measure(url, server)
-                if contract:
-                    self._progress("running the contract suite")
-                    behaviour.check(self.result, self._adapter, url, self._dedup_url, whole=whole_contract)
-        except (unimq.Error, OSError) as error:
-            self.result.failure = " ".join(str(error).split())
-            self._progress(f"failed: {error}")
+            if url:
+                with self._cleaning_up(url):
+                    self._measure(url, None)
+            else:
+                with self._start() as server:
+                    self._measure(server.url, server)
+            if contract:
+                self._progress("running the contract suite")
+                behaviour.check(self.result, broker, url, self._dedup_url, whole=whole_contract)
+        except KeyboardInterrupt:
+            self.result.failure = INTERRUPTED
+            raise
+        except Exception as error:
+            self.result.failure = str(error) if isinstance(error, unimq.Error) else repr(error)
+            self._progress(f"failed: {self.result.failure}")
         return self.result
+
+    @contextmanager
+    def _cleaning_up(self, url: str) -> Iterator[None]:
+        """What stays behind is told, and hides no result."""
+        with unimq.connect(url, dedup="") as client:
+            removal = ExitStack()
+            removal.callback(lambda: client.queue(self._name).delete())
+            removal.enter_context(cleaning_up(url, lambda name: self._name in name))
+            try:
+                yield
+            finally:
+                try:
+                    removal.close()
+                except unimq.Error as error:
+                    self._progress(f"objects with {self._name} in their names stay behind: {error}")
 
     def _start(self) -> Server:
         self._progress("starting")
-        server = start(self._contender.broker, settings=self._adapter.flush_settings)
+        server = start(self._contender.broker, settings=adapters()[self._contender.broker].flush_settings)
         if not self._in_process:
             self.result.server["start_s"] = round(time.monotonic() - server.launched_at, 2)
         return server

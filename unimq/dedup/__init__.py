@@ -84,8 +84,11 @@ class Dedup:
     def is_good(self, claim: Claim) -> bool:
         return not self.outage.cause and claim.held_until > time.monotonic()
 
-    def finish(self, claim: Claim) -> None:
-        """Mark it before the next handler starts, so that a crash there cannot repeat this one."""
+    def finish(self, claim: Claim) -> bool:
+        """Mark it before the next handler starts, so that a crash there cannot repeat this one.
+
+        False if the mark has to wait for the store.
+        """
         try:
             self.store.finish(claim.key, self._window)
         except Error as error:
@@ -95,6 +98,7 @@ class Dedup:
         if self._closed.is_set():
             # A handler outlived the client, and the call above opened a new socket.
             self.store.close()
+        return claim not in self._unmarked
 
     def release(self, claims: Iterable[Claim]) -> None:
         held = self._held.intersection(claims)
