@@ -18,6 +18,7 @@ public class RocketMQ extends Neighbour implements SendMessageHook {
 
     public RocketMQ(String address) throws Exception {
         nameServer = address;
+        System.setProperty("rocketmq.client.rebalance.waitInterval", "500");
         producer.setNamesrvAddr(nameServer);
         producer.setSendMsgTimeout(30_000);
         producer.getDefaultMQProducerImpl().registerSendMessageHook(this);
@@ -63,6 +64,9 @@ public class RocketMQ extends Neighbour implements SendMessageHook {
     AutoCloseable listen(Request request) throws Exception {
         var consumer = new DefaultMQPushConsumer(request.queue);
         consumer.setNamesrvAddr(nameServer);
+        // A consumer whose first sign-on or share-out is too early would wait 30 s for the next.
+        consumer.setHeartbeatBrokerInterval(500);
+        consumer.setPollNameServerInterval(500);
         consumer.setConsumeFromWhere(ConsumeFromWhere.CONSUME_FROM_FIRST_OFFSET);
         consumer.subscribe(request.topic, request.key.isEmpty() ? "*" : request.key);
         consumer.registerMessageListener((MessageListenerConcurrently) (messages, context) -> {
