@@ -30,6 +30,8 @@ class _Feed:
     passed: dict[int, int]
     polls: list[tuple[Request, int]] = field(default_factory=list)
     has_more: bool = False
+    #: An acknowledgement may have unlocked one of its ordered queues.
+    unlocked: bool = False
     rest_until: float = 0.0
     asked_at: float = 0.0
     checked_at: float = 0.0
@@ -59,7 +61,7 @@ class Pop(Poller[_Feed]):
         self._lease = cluster.endpoint.patience
         self._held: dict[_Lease, None] = {}
         self._renewing: list[_Lease] = []
-        self._acks: list[tuple[Channel, Request, bytes]] = []
+        self._acks: list[tuple[_Feed, Request, bytes]] = []
         self._renew_at = 0.0
         super().__init__(cluster, names.sources(address))
 
@@ -84,14 +86,19 @@ class Pop(Poller[_Feed]):
                 size = min(room, BATCH)
                 feed.polls.append((self._pop(feed, size), size))
                 feed.asked_at = now
+                feed.unlocked = False
                 room -= size
+            # The broker wakes a waiting poll while it still has the queue locked, and it may then sleep on.
+            if feed.unlocked and (size := min(prefetch - len(self._held), BATCH)) > 0:
+                feed.polls.append((self._pop(feed, size, wait_ms=0), size))
+                feed.asked_at, feed.unlocked = now, False
 
-    def _pop(self, feed: _Feed, size: int) -> Request:
+    def _pop(self, feed: _Feed, size: int, wait_ms: int = _POLL_MS) -> Request:
         fields = {"consumerGroup": self._group, "topic": feed.topic, "queueId": -1, "maxMsgNums": size}
         # With a born time, clock skew would fail polls. Offsets are set, so initMode is a last resort.
         fields |= {
             "invisibleTime": int(self._lease * 1000),
-            "pollTime": _POLL_MS,
+            "pollTime": wait_ms,
             "bornTime": 0,
             "initMode": 0,
         }
@@ -215,20 +222,21 @@ class Pop(Poller[_Feed]):
                 place | {"rq": revive_queue, "pt": popped_at, "it": length, "b": bit_set}
             )
         for feed, acks in entries.items():
-            self._send_acks(feed.channel, json.dumps({"brokerName": feed.master, "acks": acks}).encode())
+            self._send_acks(feed, json.dumps({"brokerName": feed.master, "acks": acks}).encode())
 
-    def _send_acks(self, channel: Channel, body: bytes) -> None:
-        self._acks.append((channel, channel.request(Code.BATCH_ACK, body=body), body))
+    def _send_acks(self, feed: _Feed, body: bytes) -> None:
+        self._acks.append((feed, feed.channel.request(Code.BATCH_ACK, body=body), body))
 
     def _collect_acks(self) -> None:
         acks, self._acks = self._acks, []
-        for channel, request, body in acks:
+        for feed, request, body in acks:
             if not request.reply:
-                self._acks.append((channel, request, body))
+                self._acks.append((feed, request, body))
             elif request.reply.status == Status.BUSY:
-                self._send_acks(channel, body)
+                self._send_acks(feed, body)
             else:
                 request.reply.ok()
+                feed.unlocked = self._ordered
 
     def finish(self) -> None:
         self._flush()
@@ -268,8 +276,8 @@ class Pop(Poller[_Feed]):
             for lease in self._renewing:
                 if lease.renewal:
                     lease.feed.channel.wait(lease.renewal)
-            for channel, request, _ in self._acks:
-                channel.wait(request)
+            for feed, request, _ in self._acks:
+                feed.channel.wait(request)
             self._collect()
 
 

@@ -1,6 +1,7 @@
 """The suite's fixtures. The options that choose its brokers belong to the plugin, `unimq_pytest`."""
 
-import os
+import random
+import string
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
@@ -91,7 +92,7 @@ def redis_url(request):
 @pytest.fixture
 def name():
     """A name that no other test uses. Only what has it in its name is cleaned up."""
-    return f"unimq{os.urandom(5).hex()}"
+    return "unimq" + "".join(random.SystemRandom().choices(string.ascii_lowercase + string.digits, k=6))
 
 
 @pytest.fixture

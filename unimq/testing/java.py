@@ -1,6 +1,7 @@
 """What the recipes of Java servers share."""
 
 import os
+import shlex
 import subprocess
 from collections.abc import Mapping
 from pathlib import Path
@@ -37,6 +38,7 @@ def command(launcher: Path, *coordinates: str) -> Command:
         "-XX:-UsePerfData",  # its file in /tmp would survive a kill
         "-Djava.io.tmpdir=.",
         "-Djava.net.preferIPv4Stack=true",
+        *shlex.split(os.environ.get("UNIMQ_JAVA_OPTIONS", "")),
         *("-cp", f"{classes}{os.pathsep}{jars}"),
     ]
 
