@@ -3,6 +3,8 @@
 import multiprocessing
 import threading
 
+import psutil
+
 from unimq.compare.accounting import Stopwatch
 
 BODY = bytes(1024)
@@ -46,6 +48,25 @@ def apart(work, *args):
     """In a fresh process."""
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         return pool.apply(work, args)
+
+
+def peak_megabytes(work):
+    samples, done = [], threading.Event()
+
+    def sample():
+        while not done.wait(0.05):
+            samples.append(psutil.Process().memory_info().rss / 1e6)
+
+    threading.Thread(target=sample).start()
+    try:
+        work()
+    finally:
+        done.set()
+    return max(samples)
+
+
+def compare(broker, what, first, second, unit="MB"):
+    row(broker, what, f"{first:,.0f}, then {second:,.0f} {unit} ({second / first - 1:+.0%})")
 
 
 def row(*cells):

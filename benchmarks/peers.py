@@ -1,6 +1,7 @@
 """unimq with its safe defaults beside each broker's usual clients, taking turns in every round.
 
-1 KiB, persistent, confirmed, prefetch 256, on stock brokers and queues that unimq has declared.
+1 KiB, persistent, confirmed, on stock brokers and queues that unimq has declared. Prefetch is 256, but
+Java's consumer keeps its own threads and windows.
 
 pip install -e '.[benchmarks]' && python benchmarks/peers.py [BROKER...]
 """
@@ -21,7 +22,7 @@ import unimq
 from unimq.testing import start
 
 WARM_UP, ROUNDS, RATE = 3, 5, 500
-COUNTS = {"single": 2000, "bulk": 20_000, "consume": 20_000, "latency": 1000}
+COUNTS = {"single": 2000, "bulk": 15_000, "consume": 15_000, "latency": 1000}
 TITLES = {
     "single": "one publish at a time",
     "bulk": "bulk publish",

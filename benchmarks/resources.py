@@ -14,39 +14,12 @@ from contextlib import suppress
 
 import psutil
 import redis
-from measuring import BODY, BROKERS, apart, drain, heading, row
+from measuring import BODY, BROKERS, apart, compare, drain, heading, peak_megabytes, row
 
 import unimq
 from unimq.broker import Broker
 from unimq.port import Deadline
 from unimq.testing import start
-
-
-def peak_megabytes(work):
-    samples, done = [], threading.Event()
-
-    def sample():
-        while not done.wait(0.05):
-            samples.append(psutil.Process().memory_info().rss / 1e6)
-
-    threading.Thread(target=sample).start()
-    try:
-        work()
-    finally:
-        done.set()
-    return max(samples)
-
-
-def fill(url, count):
-    with unimq.connect(url, dedup="") as mq:
-        mq.queue("backlog").publish_many(itertools.repeat(BODY, count))
-
-
-def draining(url, count):
-    with unimq.connect(url, dedup="") as mq:
-        watches = []
-        peak = peak_megabytes(lambda: watches.append(drain(mq.queue("backlog"), count)))
-    return peak, watches[0].rate
 
 
 def burying(url, count):
@@ -142,10 +115,6 @@ def idling(url):
         return (time.process_time() - before) / 20
 
 
-def compare(broker, what, first, second, unit="MB"):
-    row(broker, what, f"{first:,.0f}, then {second:,.0f} {unit} ({second / first - 1:+.0%})")
-
-
 def bytes_per_id(count):
     """At several sizes, because Redis's tables double."""
     with (
@@ -176,12 +145,6 @@ def main(brokers):
                 "left by 1,000 connect-and-close cycles",
                 f"{threads} threads, {files} sockets, {objects} objects",
             )
-            # The first two only warm the broker up.
-            counts = (50_000, 50_000, 50_000, 500_000)
-            drains = [apart(fill, url, count) or apart(draining, url, count) for count in counts]
-            peaks, rates = zip(*drains[2:], strict=True)
-            compare(broker, "memory draining 50,000 and 500,000", *peaks)
-            compare(broker, "rate draining 50,000 and 500,000", *rates, unit="a second")
             peaks = [apart(burying, url, count) or apart(replaying, url, count) for count in (5000, 50_000)]
             compare(broker, "memory replaying 5,000 and 50,000", *peaks)
             row(broker, "100 idle consumers", f"{apart(idling, url):.1%} of a core")

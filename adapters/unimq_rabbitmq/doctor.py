@@ -38,6 +38,11 @@ def checks(connection: RabbitMQConnection) -> Iterator[Finding]:
         "In rabbitmq.conf, keep it at 4194304 or more, as it is by default",
     )
     yield unseen(
+        "dead_letter_worker_publisher_confirm_timeout",
+        "A retry or delay that falls due as the broker starts can be late by this much: 3 minutes by default",
+        "Lower it for the application rabbit in advanced.config, such as to 10000",
+    )
+    yield unseen(
         "policies",
         "One with max-length, message-ttl, expires or delivery-limit drops messages",
         "See that none in `rabbitmqctl list_policies` or `list_operator_policies` matches unimq's queues",

@@ -18,7 +18,7 @@ import unimq
 from unimq.testing import eventually, start
 from unimq_contract import checker
 from unimq_contract.relay import Relay
-from unimq_contract.support import with_option
+from unimq_contract.support import AFTER_A_RESTART, with_option
 from unimq_contract.worker import Ledger, Worker
 
 THREADS = 100
@@ -125,7 +125,7 @@ class Storm:
             return len(left - dead)
 
         left, moved_at = unsettled(), time.monotonic()
-        while left and time.monotonic() - moved_at < 60:
+        while left and time.monotonic() - moved_at < AFTER_A_RESTART:
             time.sleep(0.5)
             if (now_left := unsettled()) < left:
                 left, moved_at = now_left, time.monotonic()
@@ -177,7 +177,7 @@ def main():
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
     parser.add_argument("--setting", action="append", default=[], metavar="NAME=VALUE", help="for the broker")
     options = parser.parse_args()
-    print(f"seed {options.seed}", flush=True)
+    print(f"seed {options.seed}. The consumers log each outage on stderr.", flush=True)
     logging.getLogger("unimq").setLevel(logging.CRITICAL)
     seconds = options.minutes * 60
     faults = [FAULTS[n % len(FAULTS)] for n in range(int(seconds / 15))]

@@ -16,7 +16,7 @@ from unimq import Outgoing
 from unimq.testing import start
 from unimq_contract.relay import Relay
 from unimq_contract.storm import Storm
-from unimq_contract.support import dead, eventually, fail, listen, until_marker, with_option
+from unimq_contract.support import AFTER_A_RESTART, dead, eventually, fail, listen, until_marker, with_option
 
 networked = pytest.mark.networked
 #: How far past its timeout a call may end on a busy machine.
@@ -32,7 +32,7 @@ def relay(server):
 @networked
 @pytest.mark.restarts
 @pytest.mark.quiet
-@pytest.mark.timeout(400)
+@pytest.mark.timeout(600)
 def test_two_kills_and_a_restart_under_load_lose_nothing(server, redis_url, ledger, name):
     seed = int(os.environ.get("UNIMQ_SEED") or random.randrange(10**6))
     print(f"repeat this run with UNIMQ_SEED={seed}")
@@ -43,6 +43,7 @@ def test_two_kills_and_a_restart_under_load_lose_nothing(server, redis_url, ledg
 
 
 @pytest.mark.restarts
+@pytest.mark.timeout(600)
 def test_what_was_confirmed_just_before_a_kill_survives_it(server, connect, name, caplog):
     caplog.set_level(logging.INFO, "unimq")
     watcher = connect().queue(f"{name}-watched")
@@ -60,14 +61,13 @@ def test_what_was_confirmed_just_before_a_kill_survives_it(server, connect, name
     server.restart()
     client = connect()
     client.topic(name).publish("while idle")
-    later, now = sorted(listen(client.queue(name)).wait(2), key=lambda message: message.text)
+    later, now = sorted(
+        listen(client.queue(name)).wait(2, timeout=AFTER_A_RESTART), key=lambda message: message.text
+    )
     assert (later.text, now.text, now.id, now.key) == ("later", "now", "🙂", "🙂")
     assert now.headers == {"🙂": "🙂", "h": "🙂"}
-    assert sorted(m.text for m in listen(client.topic(name).group("g")).wait(3)) == [
-        "later",
-        "now",
-        "while idle",
-    ]
+    in_group = listen(client.topic(name).group("g")).wait(3, timeout=AFTER_A_RESTART)
+    assert sorted(message.text for message in in_group) == ["later", "now", "while idle"]
     assert until_marker(watching, watcher) == []
     about_watcher = [
         record.levelname
