@@ -93,7 +93,8 @@ def broker_objects(name, server):
                     f"/topic/ActiveMQ.Advisory.{kind}", lambda *m: announced.append(m), {}
                 )
             connection._session.confirm()
-            for _ in range(10):
+            end = time.monotonic() + 2
+            while time.monotonic() < end:
                 connection._session.idle(0.1)
             return len(announced)
         [master] = connection._cluster.masters().values()

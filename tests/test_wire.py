@@ -250,8 +250,6 @@ def test_rocketmq_names_are_pinned():
 
 def test_dedup_keys_are_pinned():
     record = Record("id-1", b"", failed_at=5)
-    assert key_for(QUEUE, record) == b"unimq:" + bytes.fromhex("dc7f4b65b23fa3cb069e1d042ec7124d")
-    assert key_for(GROUP, record) == b"unimq:" + bytes.fromhex("f30a41f3d5486337c770883a9b77308b")
-    assert key_for(GROUP.dead_letters, record) == b"unimq:" + bytes.fromhex(
-        "70706cca922b2686b867a9282fcab3d4"
-    )
+    assert key_for(QUEUE, record) == b"uq:" + bytes.fromhex("64f46f5763b506111ac7d4")
+    assert key_for(GROUP, record) == b"uq:" + bytes.fromhex("b2cfd91b6b5d8b676fe9b9")
+    assert key_for(GROUP.dead_letters, record) == b"uq:" + bytes.fromhex("f9f4662613cdb159157f27")

@@ -22,7 +22,7 @@ def checks(url: str, timeout: float) -> Iterator[Finding]:
         return
     store, _ = open_store(url, timeout)
     with closing(store):
-        claims = [(f"unimq:doctor:{new_id()}".encode(), "doctor")]
+        claims = [(f"uq:doctor:{new_id()}".encode(), "doctor")]
         try:
             # The second claim is a renewal, which takes another command.
             store.claim(claims, 1)
@@ -32,7 +32,7 @@ def checks(url: str, timeout: float) -> Iterator[Finding]:
         except Error as error:
             remedy = (
                 "Check the dedup URL. It must name a primary with free memory, "
-                "whose user may run PING, EVAL, GET, SET, PEXPIRE and DEL on unimq:*"
+                "whose user may run PING, EVAL, GET, SET, PEXPIRE and DEL on uq:*"
             )
             yield Finding("dedup", "failed", str(error), remedy)
             return

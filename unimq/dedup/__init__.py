@@ -31,7 +31,8 @@ def key_for(address: Address, record: Record) -> bytes:
     """The broker is no part of it, so that what was handled stays handled after a switch."""
     # A replayed message that dies again is a new dead letter.
     scope = f"{address.path} dead {record.failed_at}" if address.dead else address.path
-    return b"unimq:" + hashlib.blake2b(f"{scope}\n{record.id}".encode(), digest_size=16).digest()
+    # 14 bytes in all fit Redis's smallest allocation for a key.
+    return b"uq:" + hashlib.blake2b(f"{scope}\n{record.id}".encode(), digest_size=11).digest()
 
 
 def open_store(url: str, timeout: float) -> tuple[Store, float]:
@@ -135,7 +136,7 @@ class Dedup:
                     self._ask(fading)
                 elif self.outage.cause:
                     # Or an idle client would never learn that it is back. A full store answers a ping.
-                    self._ask([Claim(b"unimq:probe", next(self._owners))])
+                    self._ask([Claim(b"uq:probe", next(self._owners))])
             with suppress(Error):
                 self._mark_late()
 
