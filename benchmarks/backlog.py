@@ -29,10 +29,10 @@ def main(brokers):
     for broker in brokers:
         with start(broker) as server:
             url = server.url
-            # The first two only warm the broker up.
-            counts = (50_000, 50_000, 50_000, 500_000)
+            # The first only warms the broker up.
+            counts = (50_000, 50_000, 500_000)
             drains = [apart(fill, url, count) or apart(draining, url, count) for count in counts]
-            peaks, rates = zip(*drains[2:], strict=True)
+            peaks, rates = zip(*drains[1:], strict=True)
             compare(broker, "memory draining 50,000 and 500,000", *peaks)
             compare(broker, "rate draining 50,000 and 500,000", *rates, unit="a second")
 

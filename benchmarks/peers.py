@@ -21,7 +21,9 @@ from measuring import BODY, BROKERS, drain, heading, row
 import unimq
 from unimq.testing import start
 
-WARM_UP, ROUNDS, RATE = 3, 5, 500
+ROUNDS, RATE = 3, 500
+#: Untimed rounds. Java needs them to reach its speed.
+WARM_UP = {"rabbitmq": 1, "activemq": 2, "rocketmq": 3}
 COUNTS = {"single": 2000, "bulk": 15_000, "consume": 15_000, "latency": 1000}
 TITLES = {
     "single": "one publish at a time",
@@ -87,7 +89,7 @@ def measure_broker(broker):
         }
         mq = stack.enter_context(unimq.connect(url, dedup=""))
         runs = {(work, name): [] for work, *names, _ in ROWS[broker] for name in names}
-        for number in range(-WARM_UP, ROUNDS):
+        for number in range(-WARM_UP[broker], ROUNDS):
             # Every other round goes backwards, so that nobody always follows the same neighbour.
             for work, name in list(runs)[:: 1 if number % 2 else -1]:
                 result = one_run(mq, url, clients[name], work)
