@@ -19,6 +19,7 @@ EXAMPLE = ROOT / "examples/adapter"
 def test_wheel_works_alone_and_passes_the_suite_through_a_separate_adapter(tmp_path):
     ours = ("UNIMQ_", "PYTEST_", "PYTHON")
     environment = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
+    environment["UNIMQ_DEAD_LETTERS"] = "3000"
 
     def run(*command):
         done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)

@@ -189,7 +189,9 @@ def test_any_kind_of_callable_really_runs(server, client, name):
         assert await calls.get() == "lambda"
         letters = []
         while len(letters) < 2:
-            letters += await queue.dead_letters.receive(2)
+            for letter in await queue.dead_letters.receive(2):
+                letters.append(letter)
+                await letter.ack()
         assert [letter.error.split(":")[0] for letter in letters] == ["CancelledError", "ConfigError"]
         assert len(ran) == 1 and threading.main_thread() not in ran
         assert (await queue.consume(coroutine)).health()

@@ -1,7 +1,10 @@
 """Looking at dead letters, and recovering them."""
 
 import logging
+import os
 import threading
+
+import pytest
 
 import unimq
 from unimq import Outgoing
@@ -134,12 +137,14 @@ def test_opening_dead_letters_by_address_never_creates_a_group(client, name):
     assert until_marker(listen(topic.group("g")), topic) == []
 
 
-def test_fifty_thousand_dead_letters(client, name, caplog):
+@pytest.mark.timeout(600)
+def test_many_dead_letters(client, name, caplog):
+    count = int(os.environ.get("UNIMQ_DEAD_LETTERS") or 50_000)
     caplog.set_level(logging.CRITICAL, "unimq")
     queue = client.queue(name)
-    bury(queue, queue, (Outgoing(b"", id=str(n)) for n in range(50_000)))
+    bury(queue, queue, (Outgoing(b"", id=str(n)) for n in range(count)))
     letters = queue.dead_letters
-    assert letters.depth() == 50_000
+    assert letters.depth() == count
     assert len(letters.peek()) == 100
-    assert letters.replay() == 50_000
-    assert (letters.depth(), queue.depth()) == (0, 50_000)
+    assert letters.replay() == count
+    assert (letters.depth(), queue.depth()) == (0, count)

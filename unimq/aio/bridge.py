@@ -37,7 +37,7 @@ class Bridge:
         except RuntimeError:
             raise Closed("the client is closed") from None
         try:
-            return await asyncio.shield(self.watch(work))
+            return await self.watch(work)
         except asyncio.CancelledError:
             if undo:
                 with suppress(RuntimeError):
