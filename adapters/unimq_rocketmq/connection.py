@@ -16,7 +16,8 @@ from unimq_rocketmq.pop import Pop
 from unimq_rocketmq.remoting import Channel
 
 _TALLY_SLOTS = 256
-_TO_NOTICE_A_LAPSE = 5
+#: An idle broker needs up to 4 s, and a busy one longer.
+_TO_NOTICE_A_LAPSE = 15
 _CONFIRMS = {
     "SYNC_FLUSH": "once it is flushed to disk (SYNC_FLUSH)",
     "ASYNC_FLUSH": "BEFORE it is flushed to disk (ASYNC_FLUSH), which is not like for like",
