@@ -180,6 +180,16 @@ def test_rocketmq_user_who_may_only_publish_and_subscribe_uses_what_exists(serve
     url = urlsplit(server.url)._replace(netloc=f"limited:pw@127.0.0.1:{server.port}").geturl()
     check_limited_user(url, "administrator must create the RocketMQ topic 'unimq%queue%missing'")
 
+    with unimq.connect(url, dedup="") as mq:
+        (queue := mq.queue("existing")).publish("held by a consumer that dies")
+        doomed = Broker(f"{url}&heartbeat=1").open(Deadline(30))
+        doomed.subscribe(queue._address, 1)
+        eventually(lambda: doomed.fetch(1, 0.1))
+        doomed.close()
+        eventually(lambda: queue.depth() == 1)
+        queue.receive(timeout=30)[0].ack()
+        assert queue.depth() == 0
+
 
 def check_limited_user(url, names_what_is_missing):
     with unimq.connect(url, dedup="") as mq:
@@ -189,5 +199,6 @@ def check_limited_user(url, names_what_is_missing):
             target.publish_many(["not JSON", "1"])
             assert inbox.wait(1)[0].text == "1"
             assert eventually(source.dead_letters.peek)[0].text == "not JSON"
+            assert (source.depth(), source.dead_letters.depth()) == (0, 1)
         with pytest.raises(unimq.Refused, match=names_what_is_missing):
             mq.queue("missing")

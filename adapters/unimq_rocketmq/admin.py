@@ -170,6 +170,16 @@ def unread(cluster: Cluster, share: Share, group: str, topic: str) -> list[range
     ]
 
 
+def lapsed(channel: Channel, group: str, topic: str) -> range:
+    """Like `unread`, for the messages whose lease ran out.
+
+    The name server hears of their topic up to 30 s late, and a broker with ACLs refuses to pull from it.
+    """
+    name = names.lapsed_topic(group, topic)
+    end = int(channel.call(Code.MAX_OFFSET, {"topic": name, "queueId": 0}).ok().fields["offset"])
+    return range((end and get_offset(channel, group, name, 0)) or 0, end)
+
+
 def delete(cluster: Cluster, address: Address) -> None:
     group = names.consumer_group(address)
     topics = [names.target(address)]

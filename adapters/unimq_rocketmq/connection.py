@@ -1,12 +1,11 @@
 """The port, on RocketMQ."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
 from unimq.address import Address
 from unimq.errors import Error
-from unimq.port import Connection, Deadline, Delivery, Depth, Missing, TakeWaiting, Wanted
+from unimq.port import Connection, Deadline, Delivery, Depth, TakeWaiting, Wanted
 from unimq.record import Record
 from unimq.url import Endpoint
 from unimq_rocketmq import admin, names, pull, sending, timers
@@ -53,17 +52,11 @@ class RocketMQConnection(Connection):
 
     def count(self, address: Address, wanted: Wanted | None) -> Depth:
         cluster, group = self._cluster, names.consumer_group(address)
-        routes = {topic: cluster.route(topic, fresh=True) for topic in names.sources(address)}
-        for topic in [] if address.dead else list(routes):
-            with suppress(Missing):
-                lapsed = names.lapsed_topic(group, topic)
-                routes[lapsed] = cluster.route(lapsed, fresh=True)
-        unread = [
-            offsets
-            for topic, shares in routes.items()
-            for share in shares
-            for offsets in admin.unread(cluster, share, group, topic)
-        ]
+        unread: list[range] = []
+        for topic in names.sources(address):
+            for share in cluster.route(topic, fresh=True):
+                unread += admin.unread(cluster, share, group, topic)
+                unread.append(admin.lapsed(cluster.channel(share.address), group, topic))
         return Depth(sum(map(len, unread)), "at most" if wanted else "exactly")
 
     def browse(self, address: Address, limit: int) -> list[Record]:

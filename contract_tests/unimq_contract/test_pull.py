@@ -63,11 +63,16 @@ def test_unsettled_messages_come_back_when_the_client_closes(connect, name):
 
 
 def test_unsettled_messages_come_back_when_the_client_dies(client, name, spawn, ledger):
-    ids = client.queue(name).publish_many([{}] * 3)
+    queue = client.queue(name)
+    ids = queue.publish_many([{}] * 3)
     doomed = spawn(name, pulls=3)
     ledger.wait("start", ids)
     doomed.kill()
-    assert sorted(message.id for message in take(client.queue(name), 3)) == sorted(ids)
+    [first] = take(queue, 1)
+    first.ack()
+    # What a consumer can have is counted too, and at once.
+    eventually(lambda: queue.depth() == 2, timeout=3)
+    assert sorted(message.id for message in [first, *take(queue, 2)]) == sorted(ids)
 
 
 def test_only_the_first_settlement_counts(client, name):
