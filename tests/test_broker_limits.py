@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import time
+from unittest.mock import patch
 
 import pika
 import pytest
@@ -13,6 +14,7 @@ from unimq.broker import Broker
 from unimq.port import Deadline
 from unimq.testing import Inbox, eventually, maven, start
 from unimq_activemq.server import JARS
+from unimq_contract.support import listen, until_marker
 from unimq_rocketmq.remoting import Code
 
 pytestmark = [pytest.mark.xdist_group("security"), pytest.mark.filterwarnings("ignore::DeprecationWarning")]
@@ -58,6 +60,36 @@ def test_rabbitmq_memory_alarm(rabbitmq):
         unimq.Unavailable,
         "blocks publishers: low on memory",
     )
+
+
+def test_rabbitmq_message_that_pika_would_discard_becomes_a_dead_letter(rabbitmq):
+    nested = {}
+    for _ in range(40):
+        nested = {"in": nested}
+    with unimq.connect(rabbitmq.url, dedup="") as mq:
+        queue = mq.queue("nested")
+        with (
+            patch("pika.data._MAX_FIELD_NESTING_DEPTH", 100),
+            pika.BlockingConnection(pika.URLParameters(rabbitmq.url)) as foreign,
+        ):
+            (channel := foreign.channel()).confirm_delivery()
+            channel.basic_publish("", "nested", b"precious", pika.BasicProperties(headers=nested))
+        assert until_marker(listen(queue), queue) == []
+        eventually(queue.dead_letters.depth)
+        [letter] = queue.dead_letters.peek()
+    assert (letter.body, letter.reason) == (b"precious", "rejected")
+    assert "nest more than 32 deep" in letter.error
+
+
+def test_rabbitmq_queue_that_is_deleted_and_back_at_once_keeps_its_consumer_and_publisher(rabbitmq):
+    with unimq.connect(rabbitmq.url, dedup="") as mq, unimq.connect(rabbitmq.url, dedup="") as operator:
+        inbox = listen(queue := mq.queue("reborn"))
+        theirs = operator.queue("reborn")
+        # The three race, so once might be luck.
+        for _ in range(10):
+            theirs.delete()
+            until_marker(inbox, queue)
+        assert len(inbox.messages) >= 20
 
 
 def test_activemq_full_store():

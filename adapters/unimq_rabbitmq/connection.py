@@ -8,17 +8,17 @@ from typing import Any
 from pika.spec import BasicProperties
 
 from unimq.address import Address
-from unimq.errors import Refused
+from unimq.errors import Refused, Unavailable
 from unimq.port import ORDERED_WINDOW, Connection, Deadline, Delivery, Depth, Missing, TakeWaiting, Wanted
 from unimq.record import Record, now_ms
 from unimq.url import Endpoint
 from unimq_rabbitmq import codec, names, topology
-from unimq_rabbitmq.reader import Reader
+from unimq_rabbitmq.reader import WIDEST, Reader
 from unimq_rabbitmq.session import Session
 from unimq_rabbitmq.writer import Writer
 
 #: Fixed for the same reason as ORDERED_WINDOW.
-_PEEK_WINDOWS = (100, 1000, 10_000, 65_535)
+_PEEK_WINDOWS = (100, 1000, 10_000, WIDEST)
 _WAITING_AT_ONCE = 500
 _TALLY_LIFE_MS = 24 * 3600 * 1000
 
@@ -39,8 +39,7 @@ class RabbitMQConnection(Connection):
         self._session.call("basic_qos")
 
     def describe(self) -> tuple[str, str]:
-        version = self._session.connection.server_properties.get("version", "unknown")
-        return str(version), "once it is flushed to disk, in a quorum queue"
+        return self._session.version, "once it is flushed to disk, in a quorum queue"
 
     def declare(self, address: Address) -> None:
         topology.declare(self._session, address)
@@ -60,10 +59,16 @@ class RabbitMQConnection(Connection):
             (place, *codec.encode(r, routed_by_key=False)) for place, r in zip(places, records, strict=True)
         )
         try:
-            return self._publish("", messages)
+            refused = self._publish("", messages)
+            if len(refused) == len(records) and not self._ready(places[0]):
+                raise Unavailable(f"the queue {places[0]!r} refuses messages, as if it were still starting")
         except Missing:
             self._wait_queues.clear()
             raise
+        return refused
+
+    def _ready(self, queue: str) -> int:
+        return int(self._session.call("queue_declare", queue, passive=True).message_count)
 
     def _wait_queue(self, address: Address, due: int) -> str | None:
         if (remaining := due - now_ms()) <= 0:
@@ -84,8 +89,7 @@ class RabbitMQConnection(Connection):
         return self._writer.publish(exchange, messages)
 
     def count(self, address: Address, wanted: Wanted | None) -> Depth:
-        ready = self._session.call("queue_declare", names.queue(address), passive=True).message_count
-        return Depth(ready, "at most" if wanted else "exactly")
+        return Depth(self._ready(names.queue(address)), "at most" if wanted else "exactly")
 
     def browse(self, address: Address, limit: int) -> list[Record]:
         if not (count := self.count(address, None)):
@@ -119,7 +123,7 @@ class RabbitMQConnection(Connection):
         for wait in names.WAITS:
             queue = names.wait_queue(address, wait)
             with suppress(Missing):
-                if self._session.call("queue_declare", queue, passive=True).message_count:
+                if self._ready(queue):
                     reader = Reader(self._session, queue)
                     reader.widen(_WAITING_AT_ONCE)
                     for deliveries in reader.until_silence():
@@ -156,7 +160,7 @@ class RabbitMQConnection(Connection):
         assert self._subscription
         address, reader = self._subscription
         if prefetch > reader.window and (address.dead or not address.ordered):
-            reader.widen(min(max(prefetch - reader.window, reader.window), _PEEK_WINDOWS[-1]))
+            reader.widen(min(max(prefetch - reader.window, reader.window), WIDEST))
         if time.monotonic() - self._bound_at > self.endpoint.patience:
             self._bound_at = time.monotonic()
             # Deleting an exchange removes its bindings, and no consumer is told.

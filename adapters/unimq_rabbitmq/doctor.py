@@ -12,7 +12,7 @@ _LEAST_FRAME = 32_768
 
 def checks(connection: RabbitMQConnection) -> Iterator[Finding]:
     pika = connection._session.connection
-    version = connection.describe()[0]
+    version = connection._session.version
     yield setting(
         "RabbitMQ version",
         version,

@@ -9,6 +9,8 @@ from unimq.port import Delivery
 from unimq_rabbitmq import codec
 from unimq_rabbitmq.session import Channel, Session
 
+WIDEST = 65_535
+
 
 class Reader:
     def __init__(self, session: Session, queue: str) -> None:
@@ -21,17 +23,25 @@ class Reader:
         self._acked_beyond: set[int] = set()
         self._channel = Channel(session)
         self._channel.pika.add_on_cancel_callback(lambda _: setattr(self, "_cancelled", True))
+        # pika's own would discard, for good, a message whose headers it cannot decode.
+        self._channel.pika._on_deliver = self._on_message
 
     def widen(self, by: int) -> None:
         """A consumer's prefetch is fixed, so a wider window is one more consumer."""
         self._channel.call("basic_qos", prefetch_count=by)
         self._channel.call("basic_consume", self.queue, self._on_message)
+        if self._session.version.startswith("3."):
+            # If a deleted queue is back within a moment, 3.x moves the consumer there and then drops its
+            # deliveries. A quorum queue refuses a channel with a shared limit, so we are cancelled instead.
+            self._channel.call("basic_qos", prefetch_count=WIDEST, global_qos=True)
         self.window += by
 
-    def _on_message(self, _: object, method: Any, properties: Any, body: bytes) -> None:
-        self.arrived.append(
-            Delivery(codec.decode(method, properties, body), method.delivery_tag, method.redelivered)
-        )
+    def _on_message(self, frame: Any, header: Any, body: bytes) -> None:
+        method = frame.method
+        record = codec.decode(method, header.properties, body)
+        if header.decode_error:
+            record.unreadable = f"its properties cannot be decoded, and are left out: {header.decode_error}"
+        self.arrived.append(Delivery(record, method.delivery_tag, method.redelivered))
 
     def fetch(self, timeout: float) -> list[Delivery]:
         self._session.turn(0 if self.arrived else timeout)

@@ -114,6 +114,10 @@ class Session:
         self.connection.add_on_connection_blocked_callback(self._on_blocked)
         self.connection.add_on_connection_unblocked_callback(self._on_blocked)
 
+    @property
+    def version(self) -> str:
+        return str(self.connection.server_properties.get("version", "unknown"))
+
     def _on_blocked(self, _: object, frame: Any) -> None:
         self._blocked_by = getattr(frame.method, "reason", "")
 
