@@ -20,7 +20,8 @@ from unimq.compare import accounting, results
 from unimq.compare.accounting import HEAD, Account, Series
 from unimq.compare.behaviour import JOBS
 from unimq.compare.latency import at_fixed_rate, percentiles
-from unimq.compare.trial import Contender, Trial
+from unimq.compare.trial import Trial
+from unimq.testing.target import Target
 from unimq_memory.broker import brokers
 from unimq_memory.connection import MemoryConnection
 from unimq_pytest import shared_servers
@@ -45,8 +46,8 @@ def compare(python):
 
 
 def trial(url):
-    contender = Contender("mine", "memory", url)
-    return Trial(contender, WORKLOAD, "memory://compare", print).run(contract=False, whole_contract=False)
+    target = Target("mine", "memory", url)
+    return Trial(target, WORKLOAD, "memory://compare", print).run(contract=False, whole_contract=False)
 
 
 @given(st.lists(st.integers(0, 9)))

@@ -110,9 +110,21 @@ class Outage:
     def __init__(self, subject: str, broker: Broker | None = None) -> None:
         self._subject = subject
         self._broker = broker
+        self._expected = False
         self.cause: Exception | None = None
 
+    @contextmanager
+    def expected(self) -> Iterator[None]:
+        """A loss within this is the caller's own doing."""
+        self._expected = True
+        try:
+            yield
+        finally:
+            self._expected = False
+
     def begin(self, cause: Exception) -> None:
+        if self._expected:
+            return
         if type(cause) is not type(self.cause):
             level = logging.WARNING if isinstance(cause, Unavailable) else logging.ERROR
             trace = None if isinstance(cause, Error) else cause

@@ -44,8 +44,7 @@ class Consumer:
 
     def _work(self) -> None:
         intake, closing = self._intake, self._closing.is_set
-        self._engine.in_callback.active = True
-        handling.set(intake.address)
+        handling.set(intake)
         while job := intake.backlog.take(None, closing):
             if intake.admit_quickly(job) or self._admit(job):
                 intake.finish(job, self._run(job), self._retry)

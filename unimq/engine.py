@@ -37,7 +37,6 @@ class Engine:
         self.tallies = Tallies(self._control)
         self.filters = filters
         self.consumers: set[Consumer] = set()
-        self.in_callback = threading.local()
         self._intakes: list[Intake] = []
         self._pullers: dict[object, Puller] = {}
         self._pid = os.getpid()
@@ -51,6 +50,12 @@ class Engine:
     @property
     def in_this_process(self) -> bool:
         return self._pid == os.getpid()
+
+    @property
+    def handled_here(self) -> Address | None:
+        """Inside one of this client's handlers, the source that it reads."""
+        intake = handling.get()
+        return intake.address if intake and intake.engine is self else None
 
     def _keep_alive(self) -> None:
         while not self._closed.wait(min(1.0, self.broker.heartbeat / 4)):
@@ -103,16 +108,22 @@ class Engine:
         return self.inspect(address, lambda connection: connection.count(address, wanted))
 
     def delete(self, address: Address) -> None:
-        if (own := handling.get()) and own[:3] == address[:3]:
+        if (own := self.handled_here) and own[:3] == address[:3]:
             raise ConfigError(f"deleting {address} waits for its handlers, so one of them cannot do it")
-        # An adapter that cannot delete says so before any consumer is closed. The second time removes
-        # what those consumers declared again in between.
+        readers = [intake for intake in self._intakes if intake.running and intake.address[:3] == address[:3]]
+        with ExitStack() as stack:
+            for intake in readers:
+                stack.enter_context(intake.outage.expected())
+            # An adapter that cannot delete says so before any consumer is closed.
+            self._remove(address)
+            if readers:
+                self.close_readers(readers.__contains__, self.timeout)
+                # They may have declared it again in between.
+                self._remove(address)
+
+    def _remove(self, address: Address) -> None:
         self.call(lambda connection: connection.delete(address))
         self.broker.forget(address)
-        if any(intake.running and intake.address[:3] == address[:3] for intake in self._intakes):
-            self.close_readers(lambda intake: intake.address[:3] == address[:3], self.timeout)
-            self.call(lambda connection: connection.delete(address))
-            self.broker.forget(address)
 
     def subscribe(
         self, address: Address, prefetch: int, own_filter: Filter | None = None, timeout: float | None = None
@@ -177,7 +188,7 @@ class Engine:
 
     def outside_callbacks(self, action: Callable[[], None]) -> None:
         """A handler or a future's callback cannot wait for its own thread to end."""
-        if getattr(self.in_callback, "active", False) or self.outbox.is_own_thread:
+        if self.handled_here or self.outbox.is_own_thread:
             threading.Thread(target=action, name="unimq-close", daemon=False).start()
         else:
             action()

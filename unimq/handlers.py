@@ -4,15 +4,14 @@ import inspect
 from contextvars import ContextVar
 from dataclasses import dataclass
 
-from unimq.address import Address
 from unimq.errors import ConfigError
 from unimq.intake import Intake
 
 #: How often a job that must wait for its turn asks again.
 ASK_AGAIN = 0.02
 
-#: Inside a handler, the source that it reads.
-handling: ContextVar[Address | None] = ContextVar("handling", default=None)
+#: Inside a handler, the subscription that it serves.
+handling: ContextVar[Intake | None] = ContextVar("handling", default=None)
 
 _NEVER_RUNS = "so its body would not run, and the message would count as handled"
 

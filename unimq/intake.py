@@ -38,7 +38,7 @@ class Intake(Pump):
         self.backlog = Backlog(self.wake)
         self.message_class = DeadLetter if address.dead else Message
         self.telemetry = engine.telemetry
-        self._engine = engine
+        self.engine = engine
         self._crashes = CrashWatch(engine.tallies, address)
         self._own_filter = own_filter
         self._broadcast = address.kind == "broadcast"
@@ -97,7 +97,7 @@ class Intake(Pump):
         return job
 
     def _wants(self, record: Record) -> bool:
-        current = self._own_filter or self._engine.filters.get(self.address.path)
+        current = self._own_filter or self.engine.filters.get(self.address.path)
         return not current or current.matches(record)
 
     def _postpone(self, job: Job) -> None:
@@ -249,7 +249,7 @@ class Intake(Pump):
             self.backlog.remove(job)
             return
         try:
-            self._engine.outbox.submit(address, [copy], wait_for_room=False).add_done_callback(on_answer)
+            self.engine.outbox.submit(address, [copy], wait_for_room=False).add_done_callback(on_answer)
         except Closed:
             self.backlog.remove(job)
 

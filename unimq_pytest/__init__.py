@@ -8,8 +8,8 @@ import pytest
 
 if TYPE_CHECKING:
     from unimq import Client, aio
+    from unimq.testing.target import Target
     from unimq_pytest.servers import Servers
-    from unimq_pytest.targets import Target
 
 #: Names the contract suite's entries in a report's `user_properties` and in a worker's output.
 CONTRACT = "unimq_contract"

@@ -2,7 +2,6 @@
 
 import secrets
 import string
-from dataclasses import dataclass, field
 from urllib.parse import parse_qsl, urlencode
 
 import pytest
@@ -10,25 +9,11 @@ import pytest
 from unimq.adapter import adapters
 from unimq.broker import Broker
 from unimq.errors import ConfigError
-from unimq.testing.runtime import is_in_process
+from unimq.testing.target import Target
 
 _LONGEST_PREFIX = 16
 _LONGEST_GIVEN_PREFIX = 7
-_CHOSEN = pytest.StashKey[list["Target"]]()
-
-
-@dataclass(frozen=True)
-class Target:
-    #: Its name in test IDs and tables.
-    label: str
-    #: Its adapter's name.
-    broker: str
-    #: The user's own server. Without it, one is started.
-    url: str = field(default="", repr=False)
-
-    @property
-    def in_process(self) -> bool:
-        return is_in_process(self.broker)
+_CHOSEN = pytest.StashKey[list[Target]]()
 
 
 def chosen(config: pytest.Config) -> list[Target]:

@@ -236,6 +236,22 @@ def test_full_window_and_reconnect_do_not_block_the_loop(server, client, name, c
     assert list(dict.fromkeys(message.id for message in inbox.messages))[:2200] == ids
 
 
+def test_another_client_that_a_handler_closes_has_confirmed_what_it_submitted(server, name):
+    async def story(mq):
+        outcomes = asyncio.Queue()
+
+        async def handler(_):
+            async with unimq.aio.connect(server.url, dedup="") as other:
+                confirmation = await other.queue(f"{name}-out").submit("x")
+            await outcomes.put(confirmation.done())
+
+        await mq.queue(name).consume(handler)
+        await mq.queue(name).publish("go")
+        return await outcomes.get()
+
+    assert run(server, story)
+
+
 def test_close_leaves_no_thread_or_task(server, redis_url, name):
     async def story(mq):
         topic, heard = mq.topic(name), asyncio.Queue()

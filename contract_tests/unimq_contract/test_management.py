@@ -105,3 +105,17 @@ def test_group_that_someone_deleted_collects_once_it_is_declared_again(connect, 
     group = topic.group("g")
     topic.publish("kept")
     assert until_marker(listen(group), topic) == ["kept"]
+
+
+def test_deleting_a_source_closes_its_consumer_and_logs_no_outage(client, name, unsupported, caplog):
+    queue = client.queue(name)
+    inbox = listen(queue)
+    until_marker(inbox, queue)
+    try:
+        queue.delete()
+    except unimq.Unsupported as error:
+        unsupported(error)
+        assert until_marker(inbox, queue) == []
+    else:
+        assert not inbox.consumer.health()
+    assert "interrupted" not in caplog.text

@@ -21,6 +21,7 @@ class Client:
 
     def __init__(self, blocking: unimq.Client, bridge: Bridge) -> None:
         self._blocking = blocking
+        self._engine = blocking._engine
         self._bridge = bridge
         self._consumers: set[Consumer] = set()
         #: Publishers that found the window full go on in the order that they came.
@@ -59,7 +60,7 @@ class Client:
                 consumer._start_closing(limit)
             self._closing = start_closing(self._close(limit))
             self._stop.set()
-        await await_closing(self._closing)
+        await await_closing(self._closing, self._engine)
 
     async def _close(self, timeout: float) -> None:
         end = time.monotonic() + timeout
@@ -69,7 +70,7 @@ class Client:
 
     async def _close_consumers(self, chosen: Callable[[Consumer], bool], timeout: float) -> None:
         for closing in [consumer._start_closing(timeout) for consumer in self._consumers if chosen(consumer)]:
-            await await_closing(closing)
+            await await_closing(closing, self._engine)
 
     def _check_open(self) -> None:
         if self._closing:

@@ -14,6 +14,7 @@ from unimq.aio.bridge import Bridge
 from unimq.backlog import Job
 from unimq.checks import Duration, seconds
 from unimq.crashes import Turn
+from unimq.engine import Engine
 from unimq.handlers import ASK_AGAIN, Health, check_result, handling, health, is_async
 from unimq.intake import Intake
 from unimq.retry import Retry
@@ -25,9 +26,9 @@ _HELPERS = 8
 _TO_UNWIND = 1.0
 
 
-async def await_closing(closing: asyncio.Task[None]) -> None:
+async def await_closing(closing: asyncio.Task[None], engine: Engine) -> None:
     """A handler cannot wait for its own end, and a cancelled caller must not leave things half closed."""
-    if not handling.get():
+    if not engine.handled_here:
         await asyncio.shield(closing)
 
 
@@ -80,7 +81,7 @@ class Consumer:
                 count -= 1
 
     async def _work(self) -> None:
-        handling.set(self._intake.address)
+        handling.set(self._intake)
         while not self._closing:
             if job := self._intake.backlog.take(0, bool):
                 await self._handle(job)
@@ -178,7 +179,7 @@ class Consumer:
 
         Inside a handler it returns at once, and the closing goes on behind it.
         """
-        await await_closing(self._start_closing(seconds(timeout, "timeout")))
+        await await_closing(self._start_closing(seconds(timeout, "timeout")), self._intake.engine)
 
     def _start_closing(self, timeout: float) -> asyncio.Task[None]:
         self._closing = self._closing or start_closing(self._close(timeout))

@@ -101,7 +101,7 @@ class Broadcast(AsyncReading[unimq.Message, Message]):
 
     async def close(self, timeout: Duration = 30) -> None:
         self._closing = self._closing or start_closing(self._close(seconds(timeout, "timeout")))
-        await await_closing(self._closing)
+        await await_closing(self._closing, self._blocking._engine)
 
     async def _close(self, timeout: float) -> None:
         if not (intake := self._blocking._intake).stopped:

@@ -3,7 +3,6 @@
 import logging
 import os
 import platform
-import re
 import signal
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -23,10 +22,11 @@ from unimq.cli.output import note, printable, show
 from unimq.compare import results
 from unimq.compare.results import Comparison, Workload
 from unimq.compare.tables import setting, tables
-from unimq.compare.trial import INTERRUPTED, Contender, Trial
+from unimq.compare.trial import INTERRUPTED, Trial
 from unimq.dedup import open_store
 from unimq.testing import start
 from unimq.testing.runtime import is_in_process
+from unimq.testing.target import Target
 
 _EXTRA = "unimq[compare]"
 _FULL = Workload(1024, 20_000, 500, 1, rounds=5, warm_up_rounds=2, latency_seconds=4, prefetch=256)
@@ -34,12 +34,15 @@ _QUICK = replace(_FULL, count=5000, rounds=2, latency_seconds=1)
 
 
 def measure(
-    targets: list[str], dedup_url: str, quick: bool, contract: bool, **changes: int | None
+    choices: list[str], dedup_url: str, quick: bool, contract: bool, **changes: int | None
 ) -> Comparison:
     given = {name: value for name, value in changes.items() if value is not None}
     workload = replace(_QUICK if quick else _FULL, **given)
     workload = replace(workload, prefetch=max(workload.prefetch, 2 * workload.concurrency))
-    contenders = _contenders(targets, contract)
+    real = [name for name in sorted(adapters()) if not is_in_process(name)]
+    targets = [Target.parse(choice) for choice in dict.fromkeys(choices or real)]
+    if contract and any(target.url and Broker(target.url).prefix for target in targets):
+        raise unimq.ConfigError("the contract suite takes no URL with a prefix. Add --no-contract")
     store_name = f"your {dedup_url.partition(':')[0]} store" if dedup_url else "a local Redis"
     comparison = Comparison(
         1,
@@ -63,29 +66,13 @@ def measure(
             store.ping()
         else:
             dedup_url = stack.enter_context(start("redis")).url
-        for contender in contenders:
-            trial = Trial(contender, workload, dedup_url, note)
+        for target in targets:
+            trial = Trial(target, workload, dedup_url, note)
             comparison.brokers.append(trial.result)
             trial.run(contract=contract, whole_contract=not quick)
     if not comparison.brokers:
         raise KeyboardInterrupt
     return comparison
-
-
-def _contenders(targets: list[str], contract: bool) -> list[Contender]:
-    contenders = []
-    for target in dict.fromkeys(targets or [name for name in sorted(adapters()) if not is_in_process(name)]):
-        if not re.fullmatch(r"[\w-]*", target):
-            broker = Broker(target)
-            if broker.prefix and contract:
-                raise unimq.ConfigError("the contract suite takes no URL with a prefix. Add --no-contract")
-            contenders.append(Contender(str(broker), broker.adapter_name, target))
-        elif target in adapters():
-            contenders.append(Contender(target, target))
-        else:
-            known = ", ".join(sorted(adapters()))
-            raise unimq.ConfigError(f"unknown broker {target!r}. Give a URL, or one of: {known}")
-    return contenders
 
 
 def _hardware() -> str:

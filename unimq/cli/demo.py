@@ -3,7 +3,6 @@
 import json
 import logging
 import os
-import re
 from contextlib import ExitStack
 from dataclasses import asdict
 
@@ -13,19 +12,21 @@ from unimq.broker import log
 from unimq.cli import story
 from unimq.cli.output import note, show
 from unimq.testing import start
+from unimq.testing.target import Target
 
 _MEMORY = "memory://unimq-demo"
 #: Short, so that the demo's IDs soon leave a Redis that is not ours.
 _DEDUP_WINDOW = 300
 
 
-def run(target: str, as_json: bool) -> None:
+def run(name_or_url: str, as_json: bool) -> None:
+    target = Target.parse(name_or_url)
     with ExitStack() as servers:
         log.addHandler(notes := _Notes())
         servers.callback(log.removeHandler, notes)
         url, dedup = _urls(target, servers)
         with unimq.connect(url, dedup=dedup, dedup_window=_DEDUP_WINDOW) as mq:
-            results = story.play(mq, clean_up=url == target)
+            results = story.play(mq, clean_up=bool(target.url))
     for result in results:
         wrong = "" if result.ok else f"  WRONG, expected: {result.expected}"
         line = f"{result.message:<6} {result.case:<13} {result.group:<6} {result.observed}{wrong}"
@@ -35,22 +36,19 @@ def run(target: str, as_json: bool) -> None:
     note("Every message met the right end.")
 
 
-def _urls(target: str, servers: ExitStack) -> tuple[str, str]:
+def _urls(target: Target, servers: ExitStack) -> tuple[str, str]:
     """The broker's and the dedup store's."""
-    if target == "memory":
+    if target.url:
+        return target.url, os.environ.get("UNIMQ_DEDUP_URL") or _MEMORY
+    if target.broker == "memory":
         return _MEMORY, _MEMORY
-    if not re.fullmatch(r"[\w-]*", target):
-        return target, os.environ.get("UNIMQ_DEDUP_URL") or _MEMORY
-    if not (adapter := adapters().get(target)):
-        raise unimq.ConfigError(
-            f"unknown broker {target!r}. Give a URL, or one of: {', '.join(sorted(adapters()))}"
-        )
+    adapter = adapters()[target.broker]
     requirements = f"{adapter.requirement}' 'unimq[redis]"
     for reference in (adapter.connection, adapter.server, "unimq.dedup.redis:RedisStore"):
         load(reference, requirements)
-    note(f"Starting Redis and {target}...")
+    note(f"Starting Redis and {target.broker}...")
     dedup = servers.enter_context(start("redis")).url
-    return servers.enter_context(start(target)).url, dedup
+    return servers.enter_context(start(target.broker)).url, dedup
 
 
 class _Notes(logging.Handler):

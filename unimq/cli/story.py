@@ -9,6 +9,7 @@ from typing import NamedTuple
 import unimq
 from unimq.cli.output import note
 from unimq.record import new_id
+from unimq.testing.cleanup import remove
 
 #: How long the messages get to meet their ends, in seconds.
 PATIENCE = 30.0
@@ -114,11 +115,6 @@ def play(mq: unimq.Client, *, clean_up: bool) -> list[Result]:
 
 def _remove(group: unimq.Group) -> None:
     try:
-        try:
-            group.delete()
-        except unimq.Unsupported:
-            group.purge()
-            group.dead_letters.purge()
-            raise
+        remove(group)
     except unimq.Error as error:
         note(f"Left on the broker: {error}")

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
 
 import unimq
 from unimq.adapter import adapters
@@ -13,7 +12,7 @@ from unimq.compare.results import BrokerResult, Run, Workload
 from unimq.record import new_id
 from unimq.testing import Server, start
 from unimq.testing.cleanup import cleaning_up
-from unimq.testing.runtime import is_in_process
+from unimq.testing.target import Target
 
 #: Short, so that the IDs soon leave a Redis that is not ours.
 _DEDUP_WINDOW = 120
@@ -21,30 +20,20 @@ _BEFORE_A_KILL = 1000
 INTERRUPTED = "it was interrupted"
 
 
-@dataclass(frozen=True)
-class Contender:
-    label: str
-    #: Its adapter's name.
-    broker: str
-    #: The user's own server. Without it, one is started.
-    url: str = field(default="", repr=False)
-
-
 class Trial:
     def __init__(
-        self, contender: Contender, workload: Workload, dedup_url: str, progress: Callable[[str], None]
+        self, target: Target, workload: Workload, dedup_url: str, progress: Callable[[str], None]
     ) -> None:
-        self.result = BrokerResult(contender.label)
-        self._contender = contender
-        self._in_process = is_in_process(contender.broker)
+        self.result = BrokerResult(target.label)
+        self._target = target
         self._workload = workload
         self._dedup_url = dedup_url
-        self._progress: Callable[[str], None] = lambda step: progress(f"{contender.label}: {step}")
+        self._progress: Callable[[str], None] = lambda step: progress(f"{target.label}: {step}")
         self._name = f"unimq-compare-{new_id()[:12]}"
 
     def run(self, *, contract: bool, whole_contract: bool) -> BrokerResult:
         """A broker that fails gets a result that says so."""
-        broker, url = self._contender.broker, self._contender.url
+        broker, url = self._target.broker, self._target.url
         try:
             if url:
                 with self._cleaning_up(url):
@@ -66,27 +55,25 @@ class Trial:
     @contextmanager
     def _cleaning_up(self, url: str) -> Iterator[None]:
         """What stays behind is told, and hides no result."""
-        with unimq.connect(url, dedup="") as client:
-            removal = ExitStack()
-            removal.callback(lambda: client.queue(self._name).delete())
-            removal.enter_context(cleaning_up(url, lambda name: self._name in name))
+        removal = ExitStack()
+        removal.enter_context(cleaning_up(url, lambda name: self._name in name, strict=True))
+        try:
+            yield
+        finally:
             try:
-                yield
-            finally:
-                try:
-                    removal.close()
-                except unimq.Error as error:
-                    self._progress(f"objects with {self._name} in their names stay behind: {error}")
+                removal.close()
+            except unimq.Error as error:
+                self._progress(f"objects with {self._name} in their names stay behind: {error}")
 
     def _start(self) -> Server:
         self._progress("starting")
-        server = start(self._contender.broker, settings=adapters()[self._contender.broker].flush_settings)
-        if not self._in_process:
+        server = start(self._target.broker, settings=adapters()[self._target.broker].flush_settings)
+        if not self._target.in_process:
             self.result.server["start_s"] = round(time.monotonic() - server.launched_at, 2)
         return server
 
     def _measure(self, url: str, server: Server | None) -> None:
-        server = None if self._in_process else server
+        server = None if self._target.in_process else server
         with (
             unimq.connect(url, dedup="") as plain,
             unimq.connect(url, dedup=self._dedup_url, dedup_window=_DEDUP_WINDOW) as deduped,
@@ -113,7 +100,7 @@ class Trial:
 
     def _round(self, plain: unimq.Client, deduped: unimq.Client, url: str) -> Iterator[tuple[str, Run]]:
         yield from speed.one_round(plain, deduped, self._name, self._workload)
-        if not self._in_process:
+        if not self._target.in_process:
             yield "latency", latency.measure(plain, url, self._name, self._workload)
 
     def _recover(self, client: unimq.Client, server: Server) -> Run:

@@ -16,10 +16,13 @@ _TO_CLOSE = 10
 
 
 @contextmanager
-def cleaning_up(url: str, owns: Callable[[str], bool]) -> Iterator[Callable[[Address], None]]:
+def cleaning_up(
+    url: str, owns: Callable[[str], bool], *, strict: bool = False
+) -> Iterator[Callable[[Address], None]]:
     """Afterwards, remove what this process declared under a queue or topic name that the test `owns`.
 
-    It gives a function to call with whatever another process declares.
+    It gives a function to call with whatever another process declares. If `strict`, it raises
+    `Unsupported` in the end where the broker let it only empty them.
     """
     made: dict[tuple[str, str, str], Address] = {}
 
@@ -37,7 +40,7 @@ def cleaning_up(url: str, owns: Callable[[str], bool]) -> Iterator[Callable[[Add
     finally:
         declaration_listeners.remove(note)
         if made:
-            _remove(url, list(made.values()))
+            _remove_all(url, list(made.values()), strict)
 
 
 @contextmanager
@@ -55,18 +58,23 @@ def _closing_clients(owns: Callable[[str], bool]) -> Iterator[None]:
             yield
 
 
-def _remove(url: str, addresses: list[Address]) -> None:
+def _remove_all(url: str, addresses: list[Address], strict: bool) -> None:
+    def remove_one(address: Address) -> None:
+        with suppress(Missing) if strict else suppress(Missing, Unsupported):
+            remove(Durable(client, address))
+
     # The stack goes on after an error, and in reverse, so that a topic outlasts its groups.
     with connect(url, dedup="") as client, ExitStack() as stack:
         for address in sorted(addresses, key=lambda address: address.kind != "topic"):
-            stack.callback(_remove_one, Durable(client, address), address.kind == "topic")
+            stack.callback(remove_one, address)
 
 
-def _remove_one(source: Durable, is_topic: bool) -> None:
-    with suppress(Missing):
-        try:
-            source.delete()
-        except Unsupported:
-            if not is_topic:
-                source.purge()
-                source.dead_letters.purge()
+def remove(source: Durable) -> None:
+    """Where the broker cannot delete, it is emptied before `Unsupported` is raised."""
+    try:
+        source.delete()
+    except Unsupported:
+        if source._address.kind != "topic":
+            source.purge()
+            source.dead_letters.purge()
+        raise

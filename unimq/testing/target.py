@@ -1,0 +1,34 @@
+"""A broker that a user has chosen: one to start, or one that is running."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Self
+
+from unimq.adapter import adapters
+from unimq.broker import Broker
+from unimq.errors import ConfigError
+from unimq.testing.runtime import is_in_process
+
+
+@dataclass(frozen=True)
+class Target:
+    #: Its name in test IDs and tables.
+    label: str
+    #: Its adapter's name.
+    broker: str
+    #: The user's own server. Without it, one is started.
+    url: str = field(default="", repr=False)
+
+    @classmethod
+    def parse(cls, name_or_url: str) -> Self:
+        if not re.fullmatch(r"[\w-]*", name_or_url):
+            broker = Broker(name_or_url)
+            return cls(str(broker), broker.adapter_name, name_or_url)
+        if name_or_url not in adapters():
+            known = ", ".join(sorted(adapters()))
+            raise ConfigError(f"unknown broker {name_or_url!r}. Give a URL, or one of: {known}")
+        return cls(name_or_url, name_or_url)
+
+    @property
+    def in_process(self) -> bool:
+        return is_in_process(self.broker)
