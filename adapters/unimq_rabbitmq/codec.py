@@ -43,10 +43,8 @@ def encode(record: Record, *, routed_by_key: bool) -> tuple[BasicProperties, byt
 def decode(method: Any, properties: Any, body: bytes) -> Record:
     fields = {}
     for name, value in (properties.headers or {}).items():
-        if type(name) is not str or type(value) is not str:
-            name, value = _text(name), _text(value)
-        if not name.startswith(_BROKERS):
-            fields[name] = value
+        if not (name := name if type(name) is str else _text(name)).startswith(_BROKERS):
+            fields[name] = value if type(value) is str else _text(value)
     seconds, foreign = properties.timestamp or 0, _foreign_values(properties)
     record = Record(
         _text(properties.message_id),

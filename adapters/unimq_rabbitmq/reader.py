@@ -24,24 +24,27 @@ class Reader:
         self._channel = Channel(session)
         self._channel.pika.add_on_cancel_callback(lambda _: setattr(self, "_cancelled", True))
         # pika's own would discard, for good, a message whose headers it cannot decode.
-        self._channel.pika._on_deliver = self._on_message
+        self._channel.pika._on_deliver = self._on_frames
+        session.connection.readers[self._channel.pika.channel_number] = self._on_message
 
     def widen(self, by: int) -> None:
         """A consumer's prefetch is fixed, so a wider window is one more consumer."""
         self._channel.call("basic_qos", prefetch_count=by)
-        self._channel.call("basic_consume", self.queue, self._on_message)
+        self._channel.call("basic_consume", self.queue, lambda *_: None)
         if self._session.version.startswith("3."):
             # If a deleted queue is back within a moment, 3.x moves the consumer there and then drops its
             # deliveries. A quorum queue refuses a channel with a shared limit, so we are cancelled instead.
             self._channel.call("basic_qos", prefetch_count=WIDEST, global_qos=True)
         self.window += by
 
-    def _on_message(self, frame: Any, header: Any, body: bytes) -> None:
-        method = frame.method
-        record = codec.decode(method, header.properties, body)
-        if header.decode_error:
-            record.unreadable = f"its properties cannot be decoded, and are left out: {header.decode_error}"
+    def _on_message(self, method: Any, properties: Any, body: bytes) -> None:
+        record = codec.decode(method, properties, body)
         self.arrived.append(Delivery(record, method.delivery_tag, method.redelivered))
+
+    def _on_frames(self, frame: Any, header: Any, body: bytes) -> None:
+        self._on_message(frame.method, header.properties, body)
+        if error := header.decode_error:
+            self.arrived[-1].record.unreadable = f"its properties are left out, as {error}"
 
     def fetch(self, timeout: float) -> list[Delivery]:
         self._session.turn(0 if self.arrived else timeout)
@@ -81,6 +84,7 @@ class Reader:
         """Return once the queue has the unacknowledged messages back."""
         consumers = self._channel.call("queue_declare", self.queue, passive=True).consumer_count
         self._channel.close()
+        del self._session.connection.readers[self._channel.pika.channel_number]
         end = time.monotonic() + 0.5
         while self._session.call("queue_declare", self.queue, passive=True).consumer_count >= consumers:
             if time.monotonic() > end:
