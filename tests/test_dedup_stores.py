@@ -119,6 +119,17 @@ def test_the_memory_store_sheds_only_what_has_run_out():
     assert claim(store, b"kept", "a") == DONE
 
 
+def test_a_full_redis_takes_no_new_claim_but_renews_and_remembers():
+    with start("redis") as server, closing(open_store(server.url, 2)[0]) as store:
+        store.claim([(b"held", "me")], 60)
+        store.finish(b"done", 60)
+        store._call("CONFIG", "SET", "maxmemory", 1)
+        claims = [(b"held", "me"), (b"held", "you"), (b"done", "me")]
+        assert store.claim(claims, 60) == [MINE, BUSY, DONE]
+        with pytest.raises(unimq.Refused, match="maxmemory"):
+            store.claim([(b"new", "me")], 60)
+
+
 def test_redis_failures_are_unimq_errors_with_no_password():
     with start("redis", credentials=("me", "hunter2")) as server:
         wrong = server.url.replace("hunter2", "hunter3")

@@ -38,6 +38,7 @@ class Backlog:
         self._lock = threading.Lock()
         self._changed = threading.Condition(self._lock)
         self._hands_free = threading.Condition(self._lock)
+        self._hands_watched = False
         #: Told when jobs become ready, for takers that cannot block. They must return at once.
         self.listeners: list[Callable[[], None]] = []
         self._held: set[Job] = set()
@@ -126,11 +127,12 @@ class Backlog:
 
     def _let_go(self, job: Job) -> None:
         self._taken.discard(job)
-        if not self._taken:
+        if self._hands_watched and not self._taken:
             self._hands_free.notify_all()
 
     def wait_until_none_taken(self, timeout: float) -> None:
         with self._lock:
+            self._hands_watched = True
             self._hands_free.wait_for(lambda: not self._taken, timeout)
 
     def remove(self, job: Job) -> None:

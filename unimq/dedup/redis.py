@@ -22,12 +22,16 @@ _VERDICTS = tuple(Verdict)
 _CLAIM = """
 local verdicts = {}
 for i, key in ipairs(KEYS) do
-    local holder = redis.call('GET', key)
     verdicts[i] = 0
-    if not holder then redis.call('SET', key, ARGV[i + 1], 'PX', ARGV[1])
-    elseif holder == ARGV[i + 1] then redis.call('PEXPIRE', key, ARGV[1])
-    elseif holder == '1' then verdicts[i] = 2
-    else verdicts[i] = 1 end
+    -- A full Redis refuses this, but must still renew and tell what is done.
+    local taken = redis.pcall('SET', key, ARGV[i + 1], 'NX', 'PX', ARGV[1])
+    if not (taken and taken.ok) then
+        local holder = redis.call('GET', key)
+        if not holder then return taken
+        elseif holder == ARGV[i + 1] then redis.call('PEXPIRE', key, ARGV[1])
+        elseif holder == '1' then verdicts[i] = 2
+        else verdicts[i] = 1 end
+    end
 end
 return verdicts
 """
@@ -71,7 +75,7 @@ class RedisStore:
         return [_VERDICTS[answer] for answer in answers]
 
     def finish(self, key: bytes, window: float) -> None:
-        self._call("SET", key, 1, "PX", math.ceil(window * 1000))
+        self._call(b"SET", key, b"1", b"PX", b"%d" % math.ceil(window * 1000))
 
     def release(self, claims: Sequence[tuple[bytes, str]]) -> None:
         keys, owners = [key for key, _ in claims], [owner for _, owner in claims]
@@ -85,14 +89,7 @@ class RedisStore:
             while True:
                 self._idle.pop().disconnect()
 
-    def _exchange(self, command: tuple[Any, ...]) -> Any:
-        try:
-            return self._exchange_on(self._idle.pop(), command)
-        except (IndexError, redis.ConnectionError):
-            # Redis may have closed it since. Every command here is safe to repeat.
-            return self._exchange_on(self._connect(), command)
-
-    def _exchange_on(self, connection: Any, command: tuple[Any, ...]) -> Any:
+    def _exchange(self, connection: Any, command: tuple[Any, ...]) -> Any:
         try:
             connection.send_packed_command([hiredis.pack_command(command)], check_health=False)
             answer = connection.read_response()
@@ -104,7 +101,11 @@ class RedisStore:
 
     def _call(self, *command: object) -> Any:
         try:
-            return self._exchange(command)
+            try:
+                return self._exchange(self._idle.pop(), command)
+            except (IndexError, redis.ConnectionError):
+                # Redis may have closed it since. Every command here is safe to repeat.
+                return self._exchange(self._connect(), command)
         except (redis.AuthenticationError, redis.exceptions.NoPermissionError) as error:
             raise Refused(f"{self._name} refused the user name or password: {error}") from None
         except redis.ResponseError as error:
