@@ -12,7 +12,8 @@ from unimq.port import Deadline
 from unimq.url import Endpoint
 
 _WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
-_CHUNK = 256 * 1024
+#: From 128 KiB on, malloc maps fresh memory for each read, which costs five times what a small read does.
+_CHUNK = 120 * 1024
 _QUICKACK = getattr(socket, "TCP_QUICKACK", None)
 
 
@@ -30,13 +31,16 @@ def classify(peer: object, error: BaseException) -> Error:
 class Stream:
     """One socket. A failure is kept, and raised to whoever waits on this stream."""
 
-    def __init__(self, sock: socket.socket, peer: str, selector: selectors.BaseSelector) -> None:
+    def __init__(
+        self, sock: socket.socket, peer: str, selector: selectors.BaseSelector, quick_acks: bool
+    ) -> None:
         self.peer = peer
         self.incoming = bytearray()
         self.heard_at = self.spoke_at = time.monotonic()
         self.failure: Error | None = None
         self._socket = sock
         self._selector = selector
+        self._quick_acks = quick_acks
         self._outgoing = bytearray()
         self._watching_writes = False
         selector.register(sock, selectors.EVENT_READ, self)
@@ -51,14 +55,14 @@ class Stream:
             return
         try:
             if events & selectors.EVENT_READ:
-                with suppress(*_WOULD_BLOCK):
-                    self._read()
-            with suppress(*_WOULD_BLOCK):
-                while self._outgoing:
-                    del self._outgoing[: self._socket.send(self._outgoing)]
-                    if self._watching_writes:
-                        # A full buffer drains only because the peer reads it.
-                        self.heard_at = time.monotonic()
+                self._read()
+            while self._outgoing:
+                del self._outgoing[: self._socket.send(self._outgoing)]
+                if self._watching_writes:
+                    # A full buffer drains only because the peer reads it.
+                    self.heard_at = time.monotonic()
+        except _WOULD_BLOCK:
+            pass
         except OSError as error:
             self.close(classify(self.peer, error))
             return
@@ -68,12 +72,15 @@ class Stream:
             self._selector.modify(self._socket, selectors.EVENT_READ | writes, self)
 
     def _read(self) -> None:
-        data = self._socket.recv(_CHUNK)
+        try:
+            data = self._socket.recv(_CHUNK)
+        except _WOULD_BLOCK:
+            return
         if not data:
             raise ConnectionResetError("the other end closed it")
         self.incoming += data
         self.heard_at = time.monotonic()
-        if _QUICKACK:
+        if self._quick_acks and _QUICKACK:
             # A broker that leaves Nagle's algorithm on would stall 40 ms for our delayed ACK.
             self._socket.setsockopt(socket.IPPROTO_TCP, _QUICKACK, 1)
 
@@ -87,7 +94,8 @@ class Stream:
 class Network:
     """The streams of one connection, moved by whichever thread waits on them."""
 
-    def __init__(self, endpoint: Endpoint, deadline: Deadline) -> None:
+    def __init__(self, endpoint: Endpoint, deadline: Deadline, *, peers_use_nagle: bool = True) -> None:
+        self._peers_use_nagle = peers_use_nagle
         self._endpoint = endpoint
         self._deadline = deadline
         self._selector = selectors.DefaultSelector()
@@ -106,7 +114,7 @@ class Network:
         except OSError as error:
             raise classify(peer, error) from None
         sock.setblocking(False)
-        return Stream(sock, peer, self._selector)
+        return Stream(sock, peer, self._selector, self._peers_use_nagle)
 
     def idle(self, timeout: float) -> None:
         """Wait for traffic or `wake`."""

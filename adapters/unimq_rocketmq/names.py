@@ -5,6 +5,7 @@ RocketMQ allows no dot, so `|` stands for it. No name of a user's holds `|` or `
 
 import hashlib
 import re
+from functools import lru_cache
 
 from unimq.address import Address
 
@@ -30,6 +31,7 @@ def shared_topic(address: Address) -> str:
     return address.name.replace(".", "|")
 
 
+@lru_cache(1024)
 def target(address: Address) -> str:
     """Where a message for this address alone is sent."""
     if address.dead:

@@ -111,7 +111,7 @@ def split_replies(buffer: bytearray) -> list[tuple[int, Reply]]:
         if end > len(buffer):
             break
         try:
-            header = json.loads(buffer[start + _PREFIX.size : body_start])
+            header = json.loads(buffer[start + _PREFIX.size : body_start].decode())
             if header["flag"] & _IS_REPLY:
                 fields = dict(header.get("extFields") or {})
                 reply = Reply(
@@ -160,6 +160,8 @@ class Channel:
 
     def read(self) -> None:
         """Hand the replies that have arrived to their requests."""
+        if not self.stream.incoming:
+            return
         try:
             replies = split_replies(self.stream.incoming)
         except NotRemoting:
