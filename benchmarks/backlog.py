@@ -4,6 +4,7 @@ python benchmarks/backlog.py [BROKER...]
 """
 
 import itertools
+import statistics
 import sys
 
 from measuring import BODY, BROKERS, apart, compare, drain, heading, peak_megabytes
@@ -29,10 +30,12 @@ def main(brokers):
     for broker in brokers:
         with start(broker) as server:
             url = server.url
-            # The first only warms the broker up.
-            counts = (50_000, 50_000, 500_000)
+            # Two warm the broker up. The other small ones surround the large, as the machine's speed drifts.
+            counts = (*[50_000] * 4, 500_000, *[50_000] * 2)
             drains = [apart(fill, url, count) or apart(draining, url, count) for count in counts]
-            peaks, rates = zip(*drains[1:], strict=True)
+            large = drains.pop(4)
+            small = map(statistics.median, zip(*drains[2:], strict=True))
+            peaks, rates = zip(small, large, strict=True)
             compare(broker, "memory draining 50,000 and 500,000", *peaks)
             compare(broker, "rate draining 50,000 and 500,000", *rates, unit="a second")
 

@@ -21,10 +21,10 @@ from measuring import BODY, BROKERS, drain, heading, row
 import unimq
 from unimq.testing import start
 
-ROUNDS, RATE = 3, 500
+ROUNDS, RATE = 9, 500
 #: Untimed rounds. Java needs them to reach its speed.
 WARM_UP = {"rabbitmq": 1, "activemq": 2, "rocketmq": 3}
-COUNTS = {"single": 2000, "bulk": 15_000, "consume": 15_000, "latency": 1000}
+COUNTS = {"single": 2000, "bulk": 15_000, "consume": 10_000, "latency": 500}
 TITLES = {
     "single": "one publish at a time",
     "bulk": "bulk publish",

@@ -107,6 +107,9 @@ class Engine:
     def count(self, address: Address, wanted: Wanted | None) -> Depth:
         return self.inspect(address, lambda connection: connection.count(address, wanted))
 
+    def glance(self, address: Address) -> Depth:
+        return self.inspect(address, lambda connection: connection.glance(address))
+
     def delete(self, address: Address) -> None:
         if (own := self.handled_here) and own[:3] == address[:3]:
             raise ConfigError(f"deleting {address} waits for its handlers, so one of them cannot do it")

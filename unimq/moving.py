@@ -48,7 +48,7 @@ class Move:
         self.counts = Counts()
         self._old, self._new = old._engine, new._engine
         source, self._target = parse_path(path, old._prefix), parse_path(path, new._prefix)
-        self._old.count(source.dead_letters, None)
+        self._old.glance(source.dead_letters)
         if source.path == self._target.path and self._is_one_broker(source):
             raise ConfigError(f"--from and --to are the same broker, so {source} would be moved onto itself")
         known = _find_ordered(self._old, source)
@@ -79,7 +79,7 @@ class Move:
 
     def _target_exists(self) -> bool:
         try:
-            self._new.count(self._target.dead_letters, None)
+            self._new.glance(self._target.dead_letters)
         except Missing:
             return False
         return True

@@ -122,6 +122,10 @@ class Connection(ABC):
     def count(self, address: Address, wanted: Wanted | None) -> Depth:
         """How many messages are ready. If `wanted` cannot be applied, the answer is "at most"."""
 
+    def glance(self, address: Address) -> Depth:
+        """Like `count`, but where counting is slow it may stop early, with "at least" one."""
+        return self.count(address, None)
+
     @abstractmethod
     def browse(self, address: Address, limit: int) -> list[Record]:
         """The oldest dead letters, left where they are."""

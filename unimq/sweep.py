@@ -46,7 +46,7 @@ class Sweep:
         self._prefetch = prefetch
         self._stamp = new_id()
         self._began = now_ms()
-        self._at_start = engine.count(address, None)
+        self._at_start = engine.count(address, None) if self._at_home else engine.glance(address)
         self._seen = 0
         self._met_newer = False
         self._fetched: list[tuple[Delivery, Verdict]] = []
@@ -135,7 +135,7 @@ class Sweep:
         return self._seen >= self._at_start and max(record.published_at, record.failed_at) > self._began
 
     def _is_over(self, silence: float) -> bool:
-        left = self._engine.count(self._address, None)
+        left = self._engine.glance(self._address)
         if not left and self._seen >= self._at_start:
             return True
         # A count may leave out what is on its way here, so even 0 needs the silence to back it.

@@ -16,6 +16,7 @@ from unimq_activemq.subscription import SEED, Subscription, touch
 _TALLY_LIFE_MS = 3600 * 1000
 #: So that the broker works on the start of a batch while the rest is encoded.
 _FLUSH_EVERY = 25
+_GLANCE = 100
 
 
 class ActiveMQConnection(Connection):
@@ -130,6 +131,9 @@ class ActiveMQConnection(Connection):
 
         self._browse(names.destination(address), visit)
         return Depth(count, "at least")
+
+    def glance(self, address: Address) -> Depth:
+        return Depth(len(self.browse(address, _GLANCE)), "at least")
 
     def browse(self, address: Address, limit: int) -> list[Record]:
         records: list[Record] = []

@@ -47,7 +47,7 @@ def run(url: str, address: Address, body: str | None, file: str, as_json: bool, 
         mq._engine.declare(address)
         if options.delay and address.kind == "queue" and address.borrowed:
             # A delayed message may wait elsewhere, where nothing would notice a missing queue.
-            mq._engine.count(address, None)
+            mq._engine.glance(address)
         target = Publishing(mq, address)
         if stream:
             sent = _Sender(target).send(_records(stream, as_json, options))
