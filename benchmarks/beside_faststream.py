@@ -2,7 +2,7 @@
 
 Both publish from 256 tasks that each await one confirmation at a time, and acknowledge after the handler.
 
-pip install -e '.[benchmarks]' && python benchmarks/beside_faststream.py
+python benchmarks/beside_faststream.py
 """
 
 import asyncio

@@ -3,7 +3,7 @@
 1 KiB, persistent, confirmed, on stock brokers and queues that unimq has declared. Prefetch is 256, but
 Java's consumer keeps its own threads and windows.
 
-pip install -e '.[benchmarks]' && python benchmarks/peers.py [BROKER...]
+python benchmarks/peers.py [BROKER...]
 """
 
 import itertools

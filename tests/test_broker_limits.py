@@ -13,7 +13,7 @@ import unimq
 from unimq.broker import Broker
 from unimq.port import Deadline
 from unimq.testing import Inbox, eventually, maven, start
-from unimq_activemq.server import JARS
+from unimq_activemq.server import VERSION, jars
 from unimq_contract.support import listen, until_marker
 from unimq_rocketmq.remoting import Code
 
@@ -90,6 +90,14 @@ def test_rabbitmq_queue_that_is_deleted_and_back_at_once_keeps_its_consumer_and_
             theirs.delete()
             until_marker(inbox, queue)
         assert len(inbox.messages) >= 20
+
+
+def test_rabbitmq_queue_that_takes_nothing_is_a_refusal(rabbitmq):
+    with pika.BlockingConnection(pika.URLParameters(rabbitmq.url)) as foreign:
+        arguments = {"x-max-length": 0, "x-overflow": "reject-publish"}
+        foreign.channel().queue_declare("shut", durable=True, arguments=arguments)
+    with unimq.connect(rabbitmq.url, dedup="") as mq, pytest.raises(unimq.Refused, match="length limit"):
+        mq.queue("shut").publish("x")
 
 
 def test_activemq_full_store():
@@ -192,7 +200,7 @@ def test_group_comes_back_when_its_activemq_queue_is_deleted(tmp_path):
     """)
     with start("activemq") as server:
         local = ["-Dactivemq.idgenerator.hostname=localhost", "-Dactivemq.idgenerator.localport=1"]
-        command = ["java", *local, "-cp", maven.classpath(*JARS), source, server.openwire_url]
+        command = ["java", *local, "-cp", maven.classpath(*jars(VERSION)), source, server.openwire_url]
         check_group_comes_back(server.url, lambda: subprocess.run(command, check=True))
 
 

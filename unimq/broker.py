@@ -111,11 +111,12 @@ class Outage:
         self._subject = subject
         self._broker = broker
         self._expected = False
+        self._logged: type | None = None
         self.cause: Exception | None = None
 
     @contextmanager
     def expected(self) -> Iterator[None]:
-        """A loss within this is the caller's own doing."""
+        """A loss within this is the caller's own doing, so it is not logged."""
         self._expected = True
         try:
             yield
@@ -123,9 +124,8 @@ class Outage:
             self._expected = False
 
     def begin(self, cause: Exception) -> None:
-        if self._expected:
-            return
-        if type(cause) is not type(self.cause):
+        if type(cause) is not self._logged and not self._expected:
+            self._logged = type(cause)
             level = logging.WARNING if isinstance(cause, Unavailable) else logging.ERROR
             trace = None if isinstance(cause, Error) else cause
             log.log(
@@ -134,8 +134,9 @@ class Outage:
         self.cause = cause
 
     def end(self) -> None:
-        if self.cause:
-            self.cause = None
+        self.cause = None
+        if self._logged:
+            self._logged = None
             log.info("%s has reconnected", self._subject)
             if self._broker:
                 self._broker.telemetry.count("reconnects")

@@ -113,14 +113,17 @@ class Engine:
     def delete(self, address: Address) -> None:
         if (own := self.handled_here) and own[:3] == address[:3]:
             raise ConfigError(f"deleting {address} waits for its handlers, so one of them cannot do it")
-        readers = [intake for intake in self._intakes if intake.running and intake.address[:3] == address[:3]]
+
+        def reads_it(intake: Intake) -> bool:
+            return intake.running and intake.address[:3] == address[:3]
+
         with ExitStack() as stack:
-            for intake in readers:
+            for intake in filter(reads_it, self._intakes):
                 stack.enter_context(intake.outage.expected())
             # An adapter that cannot delete says so before any consumer is closed.
             self._remove(address)
-            if readers:
-                self.close_readers(readers.__contains__, self.timeout)
+            if any(map(reads_it, self._intakes)):
+                self.close_readers(lambda intake: intake.address[:3] == address[:3], self.timeout)
                 # They may have declared it again in between.
                 self._remove(address)
 

@@ -4,6 +4,8 @@ import os
 import time
 from dataclasses import dataclass, field, replace
 
+_YEAR_9999 = 253_370_764_800_000
+
 
 @dataclass(slots=True)
 class Record:
@@ -38,6 +40,11 @@ def now_ms() -> int:
 def after(seconds: float) -> int:
     """That long from now, rounded up so that nothing is early."""
     return now_ms() + int(seconds * 1000) + 2
+
+
+def time_or_none(milliseconds: int) -> int:
+    """0 for a time that a `datetime` cannot hold."""
+    return milliseconds if 0 < milliseconds < _YEAR_9999 else 0
 
 
 def new_id() -> str:

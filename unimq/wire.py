@@ -7,7 +7,7 @@ from base64 import b64decode, b64encode
 from collections.abc import Callable, Mapping
 from itertools import chain
 
-from unimq.record import Record
+from unimq.record import Record, time_or_none
 
 _OURS = "unimq_"
 _ESCAPED = "unimq_header_"
@@ -29,7 +29,6 @@ _NUMBERS = {
     "unimq_expires": "expires",
     "unimq_failed_at": "failed_at",
 }
-_YEAR_9999 = 253_370_764_800_000
 _SEPARATOR = b"\xff"  # never part of UTF-8
 _SPILL_CHARS = 8000
 _MOST_FIELDS = 200
@@ -102,8 +101,7 @@ def _take(record: Record, name: str, value: str, fields: Mapping[str, str]) -> N
     if not name.startswith(_OURS):
         record.headers[name] = value
     elif name in _NUMBERS:
-        number = int(value)
-        if not 0 < number < _YEAR_9999:
+        if not (number := time_or_none(int(value))):
             raise ValueError
         setattr(record, _NUMBERS[name], number)
     elif name in _TEXT:

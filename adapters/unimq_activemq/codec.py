@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 
 from unimq import wire
-from unimq.record import Record
+from unimq.record import Record, time_or_none
 
 #: The broker acts on these, or writes them.
 _BROKERS = frozenset(
@@ -18,7 +18,6 @@ _BROKERS_PREFIXES = ("JMS", "AMQ_", "__AMQ", "activemq.")
 #: stomp.py does not escape names, and the broker rewrites a reply-to.
 _PLAIN_NAME = re.compile(r"(?!reply-to$)[\w.-]{1,255}", re.ASCII)
 _LONGEST_VALUE = 9900
-_YEAR_9999 = 253_370_764_800_000
 _NO_CONTENT = (
     "it came with no content. It is a JMS MapMessage, ObjectMessage or StreamMessage, which STOMP "
     "does not carry, or an empty TextMessage. Send a BytesMessage, or a TextMessage with text"
@@ -80,8 +79,7 @@ def lacks_content(headers: dict[str, str], body: bytes) -> bool:
 
 def sent_at(headers: dict[str, str]) -> int:
     with suppress(ValueError):
-        if 0 < (milliseconds := int(headers.get("timestamp", ""))) < _YEAR_9999:
-            return milliseconds
+        return time_or_none(int(headers.get("timestamp", "")))
     return 0
 
 

@@ -26,9 +26,6 @@ def jars(version: str) -> list[str]:
     ]
 
 
-JARS = jars(VERSION)
-
-
 def split_settings(settings: Mapping[str, Setting]) -> tuple[dict[str, str], str]:
     """The broker's properties, and the query of the connectors' URIs."""
     properties = as_text(settings)

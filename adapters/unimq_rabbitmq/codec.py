@@ -8,12 +8,11 @@ from typing import Any
 from pika.spec import BasicProperties
 
 from unimq import wire
-from unimq.record import Record
+from unimq.record import Record, time_or_none
 
 #: The broker writes these. Sent back to it, x-death makes it drop a message as a cycle.
 _BROKERS = ("x-death", "x-first-death-", "x-last-death-", "x-delivery-count", "x-acquired-count")
 _PERSISTENT = 2
-_YEAR_9999 = 253_370_764_800
 #: Properties that unimq does not set. A foreign message's arrive as headers.
 _FOREIGN = ("correlation_id", "reply_to", "content_encoding", "type")
 _foreign_values = attrgetter(*_FOREIGN)
@@ -55,7 +54,7 @@ def decode(method: Any, properties: Any, body: bytes) -> Record:
         if any(foreign)
         else {},
         _text(properties.content_type),
-        seconds * 1000 if seconds < _YEAR_9999 else 0,
+        time_or_none(seconds * 1000),
     )
     return wire.unpack(record, fields)
 

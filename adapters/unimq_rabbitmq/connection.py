@@ -8,7 +8,7 @@ from typing import Any
 from pika.spec import BasicProperties
 
 from unimq.address import Address
-from unimq.errors import Refused, Unavailable
+from unimq.errors import Refused
 from unimq.port import ORDERED_WINDOW, Connection, Deadline, Delivery, Depth, Missing, TakeWaiting, Wanted
 from unimq.record import Record, now_ms
 from unimq.url import Endpoint
@@ -20,6 +20,7 @@ from unimq_rabbitmq.writer import Writer
 #: Fixed for the same reason as ORDERED_WINDOW.
 _PEEK_WINDOWS = (100, 1000, 10_000, WIDEST)
 _WAITING_AT_ONCE = 500
+_TO_START = 2.0
 _TALLY_LIFE_MS = 24 * 3600 * 1000
 
 
@@ -55,17 +56,18 @@ class RabbitMQConnection(Connection):
             )
         queue = names.queue(address)
         places = [self._wait_queue(address, r.due) or queue if r.due else queue for r in records]
-        messages = (
-            (place, *codec.encode(r, routed_by_key=False)) for place, r in zip(places, records, strict=True)
-        )
+        end = time.monotonic() + min(_TO_START, self.deadline.left / 2)
         try:
-            refused = self._publish("", messages)
-            if len(refused) == len(records) and not self._ready(places[0]):
-                raise Unavailable(f"the queue {places[0]!r} refuses messages, as if it were still starting")
+            while True:
+                encoded = (codec.encode(r, routed_by_key=False) for r in records)
+                refused = self._publish("", ((p, *e) for p, e in zip(places, encoded, strict=True)))
+                # An empty queue that takes nothing may be one that another client is still creating.
+                if len(refused) < len(records) or self._ready(places[0]) or time.monotonic() > end:
+                    return refused
+                time.sleep(0.05)
         except Missing:
             self._wait_queues.clear()
             raise
-        return refused
 
     def _ready(self, queue: str) -> int:
         return int(self._session.call("queue_declare", queue, passive=True).message_count)

@@ -176,8 +176,12 @@ def lapsed(channel: Channel, group: str, topic: str) -> range:
     The name server hears of their topic up to 30 s late, and a broker with ACLs refuses to pull from it.
     """
     name = names.lapsed_topic(group, topic)
-    end = int(channel.call(Code.MAX_OFFSET, {"topic": name, "queueId": 0}).ok().fields["offset"])
-    return range((end and get_offset(channel, group, name, 0)) or 0, end)
+    place = {"topic": name, "queueId": 0}
+    if not (end := int(channel.call(Code.MAX_OFFSET, place).ok().fields["offset"])):
+        return range(0)
+    # Only an administrator is told the oldest. For others, the next poll skips what has been deleted.
+    oldest = int(channel.call(Code.MIN_OFFSET, place).fields.get("offset", 0))
+    return range(max(oldest, get_offset(channel, group, name, 0) or 0), end)
 
 
 def delete(cluster: Cluster, address: Address) -> None:

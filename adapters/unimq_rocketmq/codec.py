@@ -10,7 +10,7 @@ import zstandard
 
 from unimq import wire
 from unimq.errors import Unavailable
-from unimq.record import Record
+from unimq.record import Record, time_or_none
 
 #: The broker or Apache's client acts on these, or writes them.
 _BROKERS = frozenset(
@@ -31,7 +31,6 @@ _EMPTY = "unimq_empty"
 _SHRUNK = "unimq_zlib"
 _LARGEST_BODY = 4 * 1024 * 1024
 _ROOM_FOR_HEADERS = 256 * 1024
-_YEAR_9999 = 253_370_764_800_000
 
 _HEAD = struct.Struct(">iI4xi4xq8xiq")
 _AFTER_HOSTS = struct.Struct(">i8xi")
@@ -121,7 +120,7 @@ def _decode_one(data: bytes, start: int) -> tuple[Stored, int]:
     record = Record(
         properties.get("UNIQ_KEY", ""), data[body_start : body_start + body_size], properties.get("TAGS", "")
     )
-    record.published_at = born_at if 0 < born_at < _YEAR_9999 else 0
+    record.published_at = time_or_none(born_at)
     try:
         if flags & _COMPRESSED:
             record.body = _decompress(record.body, flags >> 8 & 7)

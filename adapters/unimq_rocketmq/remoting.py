@@ -36,6 +36,7 @@ class Code(IntEnum):
     SETTINGS = 26
     STATISTICS = 28
     MAX_OFFSET = 30
+    MIN_OFFSET = 31
     UNREGISTER = 35
     ROUTE = 105
     CLUSTER = 106

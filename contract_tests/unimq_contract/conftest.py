@@ -63,11 +63,6 @@ class SharedServer:
 
 
 @pytest.fixture
-def broker_name(unimq_target):
-    return unimq_target.broker
-
-
-@pytest.fixture
 def server(request, unimq_target, name):
     target = unimq_target
     if target.url and Broker(target.url).prefix:

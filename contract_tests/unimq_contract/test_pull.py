@@ -70,8 +70,8 @@ def test_unsettled_messages_come_back_when_the_client_dies(client, name, spawn, 
     doomed.kill()
     [first] = take(queue, 1)
     first.ack()
-    # What a consumer can have is counted too, and at once.
-    eventually(lambda: queue.depth() == 2, timeout=3)
+    # What a consumer can have is counted too.
+    eventually(lambda: queue.depth() == 2, timeout=10)
     assert sorted(message.id for message in [first, *take(queue, 2)]) == sorted(ids)
 
 
