@@ -14,7 +14,7 @@ from unimq import net
 from unimq.errors import Error, Refused, Unavailable
 from unimq.port import Deadline, Missing
 from unimq.url import Endpoint
-from unimq_rabbitmq import deliveries
+from unimq_rabbitmq.shortcuts import QuickConnection
 
 _ACCESS_REFUSED, _NOT_FOUND, _PRECONDITION_FAILED = 403, 404, 406
 _NOT_AMQP = (
@@ -32,23 +32,6 @@ class Mismatch(Refused):
 
 def _nothing() -> None:
     pass
-
-
-class _Connection(pika.SelectConnection):
-    def __init__(self, *args: Any, **options: Any) -> None:
-        #: By channel number.
-        self.readers: dict[int, deliveries.OnDelivery] = {}
-        super().__init__(*args, **options)
-
-    def _on_data_available(self, data_in: bytes) -> None:
-        if not self.readers:
-            return super()._on_data_available(data_in)
-        total = self.bytes_received + len(data_in)
-        data = bytes(self._frame_buffer) + data_in
-        self._frame_buffer.clear()
-        deliveries.feed(data, self.readers, super()._on_data_available)
-        self.bytes_received = total
-        return None
 
 
 class Channel:
@@ -122,7 +105,7 @@ class Session:
             client_properties={"connection_name": "unimq"},
             max_inbound_message_body_size=_LARGEST_BODY,
         )
-        self.connection = _Connection(
+        self.connection = QuickConnection(
             parameters,
             on_open_error_callback=self._on_end,
             on_close_callback=self._on_end,

@@ -1,6 +1,7 @@
 """One channel that publishes with confirms."""
 
 from collections.abc import Iterable
+from itertools import chain, islice
 from typing import Any
 
 from pika.spec import Basic, BasicProperties
@@ -23,6 +24,7 @@ class Writer:
         self.channel = Channel(session)
         self.channel.pika.add_on_return_callback(self._on_return)
         self.channel.call("confirm_delivery", self._on_confirm)
+        session.connection.writers[self.channel.pika.channel_number] = self._on_confirm
 
     def _on_return(self, _: object, method: Any, *__: object) -> None:
         self._returned_from = method.routing_key
@@ -39,14 +41,16 @@ class Writer:
     ) -> dict[int, Refused]:
         self.channel.check()
         first, self._refused, self._returned_from = self._sent + 1, [], ""
-        for routing_key, properties, body in messages:
-            # A topic may drop what nobody wants, but a queue that is gone must be noticed.
-            self.channel.pika.basic_publish(exchange, routing_key, body, properties, mandatory=not exchange)
-            self._sent += 1
-            self._unconfirmed.add(self._sent)
-            if not (self._sent - first + 1) % _FLUSH_EVERY:
+        unsent, marshal = iter(messages), self.channel.pika._marshal_publish
+        while some := list(islice(unsent, _FLUSH_EVERY)):
+            if self._sent >= first:
                 self._session.turn(0)
                 self.channel.check()
+            # A topic may drop what nobody wants, but a queue that is gone must be noticed.
+            frames = [marshal(exchange, key, body, about, not exchange) for key, about, body in some]
+            self._session.connection.write(b"".join(chain.from_iterable(frames)))
+            self._unconfirmed.update(range(self._sent + 1, self._sent + 1 + len(some)))
+            self._sent += len(some)
         self.channel.wait(lambda: not self._unconfirmed)
         if self._returned_from:
             raise Missing(f"the queue {self._returned_from!r} does not exist")

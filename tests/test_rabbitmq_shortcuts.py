@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from pika import frame
 from pika.spec import Basic, BasicProperties
 
-from unimq_rabbitmq.deliveries import feed
+from unimq_rabbitmq.shortcuts import feed
 
 READ, OTHER = 1, 2
 

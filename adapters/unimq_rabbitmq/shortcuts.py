@@ -1,9 +1,11 @@
-"""A short cut through pika for deliveries. Its way with each frame costs more than all the rest of unimq."""
+"""Short cuts through pika, whose dispatch of each frame costs more than all the rest of unimq."""
 
 import struct
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
+import pika
 from pika.exceptions import AMQPError
 from pika.spec import FRAME_BODY, FRAME_HEADER, FRAME_METHOD, Basic, BasicProperties
 
@@ -14,6 +16,42 @@ _FRAME = struct.Struct(">BHI")
 _AROUND = _FRAME.size + 1
 _METHOD = struct.Struct(">BHII")
 _HEADER = struct.Struct(">BHI4xQ")
+
+
+class QuickConnection(pika.SelectConnection):
+    def __init__(self, *args: Any, **options: Any) -> None:
+        #: By channel number.
+        self.readers: dict[int, OnDelivery] = {}
+        self.writers: dict[int, Callable[[Any], None]] = {}
+        super().__init__(*args, **options)
+
+    def write(self, data: bytes) -> None:
+        """Send at once what the socket takes. pika would first turn its loop to ask whether it may."""
+        sent = 0
+        transport: Any = self._transport
+        if not (self.params.ssl_options or transport.get_write_buffer_size()):
+            # pika meets the same error, and reports it.
+            with suppress(OSError):
+                sent = transport._sock.send(data)
+        self.bytes_sent += sent
+        if sent < len(data):
+            self._output_marshaled_frames([data[sent:]])
+
+    def _process_callbacks(self, frame_value: Any) -> bool:
+        is_confirmation = type(getattr(frame_value, "method", None)) is Basic.Ack
+        if is_confirmation and (writer := self.writers.get(frame_value.channel_number)):
+            writer(frame_value)
+            return True
+        return super()._process_callbacks(frame_value)
+
+    def _on_data_available(self, data_in: bytes) -> None:
+        if self.readers:
+            total, data = self.bytes_received + len(data_in), bytes(self._frame_buffer) + data_in
+            self._frame_buffer.clear()
+            feed(data, self.readers, super()._on_data_available)
+            self.bytes_received = total
+        else:
+            super()._on_data_available(data_in)
 
 
 def feed(data: bytes, readers: Mapping[int, OnDelivery], to_pika: Callable[[bytes], None]) -> None:
