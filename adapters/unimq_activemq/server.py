@@ -50,8 +50,6 @@ class ActiveMQServer(LocalServer):
             java.convert_key(self.folder / "keyfile.pem")
         options = [
             "-Xmx1g",
-            # The broker fills 70% of the heap with messages, so the old generation must hold more than that.
-            "-XX:NewRatio=7",
             "-Dorg.slf4j.simpleLogger.showDateTime=true",
             # Without these two the ID generator briefly listens on every interface.
             "-Dactivemq.idgenerator.hostname=localhost",

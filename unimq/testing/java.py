@@ -34,7 +34,6 @@ def command(launcher: Path, *coordinates: str) -> Command:
     classes = cached(launcher.parent.name, jars + launcher.read_text("utf-8"), prepare)
     return [
         java,
-        "-XX:+UseSerialGC",
         "-XX:-UsePerfData",  # its file in /tmp would survive a kill
         "-Djava.io.tmpdir=.",
         "-Djava.net.preferIPv4Stack=true",
