@@ -7,10 +7,12 @@ import itertools
 import statistics
 import sys
 
-from measuring import BODY, BROKERS, apart, compare, drain, heading, peak_megabytes
+from measuring import BODY, BROKERS, apart, drain, heading, peak_megabytes, row
 
 import unimq
 from unimq.testing import start
+
+SMALL, LARGE, ROUNDS = 50_000, 500_000, 3
 
 
 def fill(url, count):
@@ -22,22 +24,33 @@ def draining(url, count):
     with unimq.connect(url, dedup="") as mq:
         watches = []
         peak = peak_megabytes(lambda: watches.append(drain(mq.queue("backlog"), count)))
-    return peak, watches[0].rate
+    return watches[0].rate, peak
+
+
+def describe(figures, unit):
+    """The machine's speed drifts, so each large drain is set against the two small ones on either side."""
+    larges = figures[2::3]
+    smalls = [
+        statistics.median(figures[at - 2 : at] + figures[at + 1 : at + 3]) for at in range(2, 3 * ROUNDS, 3)
+    ]
+    changes = [large / small - 1 for small, large in zip(smalls, larges, strict=True)]
+    return (
+        f"{statistics.median(smalls):,.0f}, then {statistics.median(larges):,.0f} {unit}",
+        f"{statistics.median(changes):+.0%} ({min(changes):+.0%} to {max(changes):+.0%})",
+    )
 
 
 def main(brokers):
-    heading("Broker", "Measure", "Result")
+    heading("Broker", f"Draining {SMALL:,}, then {LARGE:,}", "Change", "Peak memory", "Change")
     for broker in brokers:
         with start(broker) as server:
-            url = server.url
-            # Two warm the broker up. The other small ones surround the large, as the machine's speed drifts.
-            counts = (*[50_000] * 4, 500_000, *[50_000] * 2)
-            drains = [apart(fill, url, count) or apart(draining, url, count) for count in counts]
-            large = drains.pop(4)
-            small = map(statistics.median, zip(*drains[2:], strict=True))
-            peaks, rates = zip(small, large, strict=True)
-            compare(broker, "memory draining 50,000 and 500,000", *peaks)
-            compare(broker, "rate draining 50,000 and 500,000", *rates, unit="a second")
+            warm_up = [SMALL] * 2
+            counts = [*warm_up, *[SMALL, SMALL, LARGE] * ROUNDS, SMALL, SMALL]
+            drains = [
+                apart(fill, server.url, count) or apart(draining, server.url, count) for count in counts
+            ]
+        rates, peaks = zip(*drains[len(warm_up) :], strict=True)
+        row(broker, *describe(rates, "a second"), *describe(peaks, "MB"))
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ Java's consumer keeps its own threads and windows.
 python benchmarks/peers.py [BROKER...]
 """
 
+import faulthandler
 import itertools
 import statistics
 import sys
@@ -61,6 +62,8 @@ _names = map("q{}".format, itertools.count())
 def one_run(mq, url, client_class, work):
     """On a new queue, which is left empty."""
     queue, count = mq.queue(name := next(_names)), COUNTS[work]
+    # A peer that misses a message would wait for ever.
+    faulthandler.dump_traceback_later(300, exit=True)
     if work == "consume":
         queue.publish_many([BODY] * count)
     with client_class(url, name) as client:
@@ -69,6 +72,7 @@ def one_run(mq, url, client_class, work):
         drain(queue, count)
     with suppress(unimq.Unsupported):
         queue.delete()
+    faulthandler.cancel_dump_traceback_later()
     return result
 
 

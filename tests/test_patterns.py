@@ -3,6 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from unimq.errors import ConfigError
+from unimq.filter import Filter
 from unimq.patterns import compile_keys, simplify
 
 repeatable = settings(derandomize=True, database=None, deadline=None, max_examples=150)
@@ -106,5 +107,4 @@ def test_bad_pattern_is_named_with_its_cause(pattern, cause):
 
 
 def test_one_string_is_not_taken_for_a_list_of_letters():
-    with pytest.raises(ConfigError, match="list of patterns"):
-        compile_keys("user")
+    assert Filter("user").keys == ("user",)

@@ -1,5 +1,6 @@
 """The short cut for deliveries, against pika's own way with the same bytes."""
 
+from contextlib import closing
 from types import SimpleNamespace
 
 from hypothesis import given
@@ -7,7 +8,7 @@ from hypothesis import strategies as st
 from pika import frame
 from pika.spec import Basic, BasicProperties
 
-from unimq_rabbitmq.shortcuts import feed
+from unimq_rabbitmq.shortcuts import QuickConnection
 
 READ, OTHER = 1, 2
 
@@ -34,22 +35,18 @@ between = st.sampled_from([frame.Heartbeat().marshal(), frame.Method(OTHER, Basi
 
 def receive(chunks):
     """Every frame as it was understood, and how many deliveries took the short cut."""
-    seen, buffer = SimpleNamespace(frames=[], short=0), bytearray()
-
-    def to_pika(data):
-        buffer.extend(data)
-        while size := frame.decode_frame(buffer)[0]:
-            seen.frames.append(bytes(buffer[:size]))
-            del buffer[:size]
+    seen = SimpleNamespace(frames=[], short=0)
 
     def on_delivery(method, properties, body):
         seen.frames += marshal(READ, method, properties, [body])
         seen.short += 1
 
-    for chunk in chunks:
-        data = bytes(buffer) + chunk
-        buffer.clear()
-        feed(data, {READ: on_delivery}, to_pika)
+    connection = QuickConnection(internal_connection_workflow=False)
+    connection.readers[READ] = on_delivery
+    connection._process_frame = lambda each: seen.frames.append(each.marshal())
+    with closing(connection.ioloop):
+        for chunk in chunks:
+            connection._on_data_available(chunk)
     return seen
 
 

@@ -27,6 +27,11 @@ class Address(NamedTuple):
         return f"{self.name}/{self.group}" if self.group else self.name
 
     @property
+    def identity(self) -> tuple[str, str, str]:
+        """The same for a source and its dead letters, whatever settings they were opened with."""
+        return self.kind, self.name, self.group
+
+    @property
     def source(self) -> "Address":
         return self._replace(dead=False)
 

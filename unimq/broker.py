@@ -92,7 +92,7 @@ class Broker:
                 listener(address.source)
 
     def forget(self, address: Address) -> None:
-        self.declared.difference_update([known for known in self.declared.copy() if known[:3] == address[:3]])
+        self.declared -= {known for known in self.declared.copy() if known.identity == address.identity}
 
 
 def hang_up(connection: Connection, timeout: float = GRACE) -> None:

@@ -11,13 +11,13 @@ from unimq.reading import Reading
 from unimq.record import Record
 from unimq.sweep import Sweep, Verdict
 
-_MOST_PEEKED = 65_000
+MOST_PEEKED = 65_000
 
 
 class DeadLetters(Reading[DeadLetter]):
     def peek(self, limit: int = 100) -> list[DeadLetter]:
         """The oldest dead letters, left where they are."""
-        whole(limit, "limit", most=_MOST_PEEKED)
+        whole(limit, "limit", most=MOST_PEEKED)
         engine, address = self._released(), self._address
         records = engine.inspect(address, lambda connection: connection.browse(address, limit))
         return [DeadLetter(record) for record in records]

@@ -111,19 +111,19 @@ class Engine:
         return self.inspect(address, lambda connection: connection.glance(address))
 
     def delete(self, address: Address) -> None:
-        if (own := self.handled_here) and own[:3] == address[:3]:
+        if (own := self.handled_here) and own.identity == address.identity:
             raise ConfigError(f"deleting {address} waits for its handlers, so one of them cannot do it")
 
         def reads_it(intake: Intake) -> bool:
-            return intake.running and intake.address[:3] == address[:3]
+            return intake.address.identity == address.identity
 
         with ExitStack() as stack:
             for intake in filter(reads_it, self._intakes):
                 stack.enter_context(intake.outage.expected())
             # An adapter that cannot delete says so before any consumer is closed.
             self._remove(address)
-            if any(map(reads_it, self._intakes)):
-                self.close_readers(lambda intake: intake.address[:3] == address[:3], self.timeout)
+            if any(intake.running for intake in filter(reads_it, self._intakes)):
+                self.close_readers(reads_it, self.timeout)
                 # They may have declared it again in between.
                 self._remove(address)
 
@@ -169,7 +169,9 @@ class Engine:
     def release_prefetched(self, address: Address) -> None:
         """What an idle `receive` fetched ahead would be missed by a count or a sweep."""
         for source, puller in self._pullers.copy().items():
-            if isinstance(source, Address) and source[:4] == address[:4]:
+            if not isinstance(source, Address):
+                continue
+            if source.identity == address.identity and source.dead == address.dead:
                 puller.release(self.timeout)
 
     def close_readers(self, chosen: Callable[[Intake], bool], timeout: float) -> None:

@@ -94,8 +94,8 @@ class Stream:
 class Network:
     """The streams of one connection, moved by whichever thread waits on them."""
 
-    def __init__(self, endpoint: Endpoint, deadline: Deadline, *, peers_use_nagle: bool = True) -> None:
-        self._peers_use_nagle = peers_use_nagle
+    def __init__(self, endpoint: Endpoint, deadline: Deadline, *, quick_acks: bool = True) -> None:
+        self._quick_acks = quick_acks
         self._endpoint = endpoint
         self._deadline = deadline
         self._selector = selectors.DefaultSelector()
@@ -114,7 +114,7 @@ class Network:
         except OSError as error:
             raise classify(peer, error) from None
         sock.setblocking(False)
-        return Stream(sock, peer, self._selector, self._peers_use_nagle)
+        return Stream(sock, peer, self._selector, self._quick_acks)
 
     def idle(self, timeout: float) -> None:
         """Wait for traffic or `wake`."""

@@ -15,8 +15,6 @@ _ANY_WORD = r"(?:[^.]*\.)"
 
 def compile_keys(patterns: Sequence[str]) -> Callable[[str], bool]:
     """Return a test that is true of a key that any of the patterns matches."""
-    if isinstance(patterns, str):
-        raise ConfigError(f"keys must be a list of patterns, not one string: write keys=[{patterns!r}]")
     simplified = {simplify(pattern) for pattern in patterns}
     exact = frozenset(pattern for pattern in simplified if "*" not in pattern and "#" not in pattern)
     if exact == simplified:

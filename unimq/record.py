@@ -42,7 +42,7 @@ def after(seconds: float) -> int:
     return now_ms() + int(seconds * 1000) + 2
 
 
-def time_or_none(milliseconds: int) -> int:
+def time_or_zero(milliseconds: int) -> int:
     """0 for a time that a `datetime` cannot hold."""
     return milliseconds if 0 < milliseconds < _YEAR_9999 else 0
 

@@ -7,7 +7,7 @@ from base64 import b64decode, b64encode
 from collections.abc import Callable, Mapping
 from itertools import chain
 
-from unimq.record import Record, time_or_none
+from unimq.record import Record, time_or_zero
 
 _OURS = "unimq_"
 _ESCAPED = "unimq_header_"
@@ -101,7 +101,7 @@ def _take(record: Record, name: str, value: str, fields: Mapping[str, str]) -> N
     if not name.startswith(_OURS):
         record.headers[name] = value
     elif name in _NUMBERS:
-        if not (number := time_or_none(int(value))):
+        if not (number := time_or_zero(int(value))):
             raise ValueError
         setattr(record, _NUMBERS[name], number)
     elif name in _TEXT:

@@ -41,13 +41,13 @@ def _to_start(names: list[str]) -> list[Target]:
 def _running(given: list[str]) -> list[Target]:
     targets: list[Target] = []
     for url in dict.fromkeys(url.strip() for url in given):
-        if len(Broker(url).prefix) > _LONGEST_GIVEN_PREFIX:
+        if len((parsed := Broker(url)).prefix) > _LONGEST_GIVEN_PREFIX:
             raise ConfigError(
                 f"each test adds to the URL's prefix, so keep that to {_LONGEST_GIVEN_PREFIX} characters"
             )
-        broker = Broker(url).adapter_name
+        broker = parsed.adapter_name
         earlier = sum(target.broker == broker for target in targets)
-        targets.append(Target(f"{broker}-url{earlier + 1 if earlier else ''}", broker, url))
+        targets.append(Target(f"{broker}-url{earlier + 1 if earlier else ''}", broker, url, parsed.prefix))
     return targets
 
 

@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 
 from unimq import wire
-from unimq.record import Record, time_or_none
+from unimq.record import Record, time_or_zero
 
 #: The broker acts on these, or writes them.
 _BROKERS = frozenset(
@@ -79,7 +79,7 @@ def lacks_content(headers: dict[str, str], body: bytes) -> bool:
 
 def sent_at(headers: dict[str, str]) -> int:
     with suppress(ValueError):
-        return time_or_none(int(headers.get("timestamp", "")))
+        return time_or_zero(int(headers.get("timestamp", "")))
     return 0
 
 

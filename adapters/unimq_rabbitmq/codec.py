@@ -8,7 +8,7 @@ from typing import Any
 from pika.spec import BasicProperties
 
 from unimq import wire
-from unimq.record import Record, time_or_none
+from unimq.record import Record, time_or_zero
 
 #: The broker writes these. Sent back to it, x-death makes it drop a message as a cycle.
 _BROKERS = ("x-death", "x-first-death-", "x-last-death-", "x-delivery-count", "x-acquired-count")
@@ -54,7 +54,7 @@ def decode(method: Any, properties: Any, body: bytes) -> Record:
         if any(foreign)
         else {},
         _text(properties.content_type),
-        time_or_none(seconds * 1000),
+        time_or_zero(seconds * 1000),
     )
     return wire.unpack(record, fields)
 

@@ -48,13 +48,13 @@ class QuickConnection(pika.SelectConnection):
         if self.readers:
             total, data = self.bytes_received + len(data_in), bytes(self._frame_buffer) + data_in
             self._frame_buffer.clear()
-            feed(data, self.readers, super()._on_data_available)
+            _feed(data, self.readers, super()._on_data_available)
             self.bytes_received = total
         else:
             super()._on_data_available(data_in)
 
 
-def feed(data: bytes, readers: Mapping[int, OnDelivery], to_pika: Callable[[bytes], None]) -> None:
+def _feed(data: bytes, readers: Mapping[int, OnDelivery], to_pika: Callable[[bytes], None]) -> None:
     """Give each whole, plain delivery to its channel's reader, and every other byte to pika, in order.
 
     A reader must not keep the method or the properties, which are filled again for the next.

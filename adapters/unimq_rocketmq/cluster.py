@@ -34,7 +34,7 @@ class Cluster:
     def __init__(self, endpoint: Endpoint, deadline: Deadline) -> None:
         self.endpoint = endpoint
         self.deadline = deadline
-        self.network = Network(endpoint, deadline, peers_use_nagle=False)
+        self.network = Network(endpoint, deadline, quick_acks=False)
         self._channels: dict[str, Channel] = {}
         self._routes: dict[str, tuple[float, list[Share]]] = {}
         self._failed: dict[str, tuple[float, Unavailable]] = {}

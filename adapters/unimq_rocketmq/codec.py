@@ -10,7 +10,7 @@ import zstandard
 
 from unimq import wire
 from unimq.errors import Unavailable
-from unimq.record import Record, time_or_none
+from unimq.record import Record, time_or_zero
 
 #: The broker or Apache's client acts on these, or writes them.
 _BROKERS = frozenset(
@@ -120,7 +120,7 @@ def _decode_one(data: bytes, start: int) -> tuple[Stored, int]:
     record = Record(
         properties.get("UNIQ_KEY", ""), data[body_start : body_start + body_size], properties.get("TAGS", "")
     )
-    record.published_at = time_or_none(born_at)
+    record.published_at = time_or_zero(born_at)
     try:
         if flags & _COMPRESSED:
             record.body = _decompress(record.body, flags >> 8 & 7)

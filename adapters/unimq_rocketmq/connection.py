@@ -56,7 +56,8 @@ class RocketMQConnection(Connection):
         for topic in names.sources(address):
             for share in cluster.route(topic, fresh=True):
                 unread += admin.unread(cluster, share, group, topic)
-                unread.append(admin.lapsed(cluster.channel(share.address), group, topic))
+                if not address.dead:
+                    unread.append(admin.lapsed(cluster.channel(share.address), group, topic))
         return Depth(sum(map(len, unread)), "at most" if wanted else "exactly")
 
     def browse(self, address: Address, limit: int) -> list[Record]:

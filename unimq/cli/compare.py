@@ -17,7 +17,6 @@ from rich.text import Text
 
 import unimq
 from unimq.adapter import adapters, load
-from unimq.broker import Broker
 from unimq.cli.output import note, printable, show
 from unimq.compare import results
 from unimq.compare.results import Comparison, Workload
@@ -41,7 +40,7 @@ def measure(
     workload = replace(workload, prefetch=max(workload.prefetch, 2 * workload.concurrency))
     real = [name for name in sorted(adapters()) if not is_in_process(name)]
     targets = [Target.parse(choice) for choice in dict.fromkeys(choices or real)]
-    if contract and any(target.url and Broker(target.url).prefix for target in targets):
+    if contract and any(target.prefix for target in targets):
         raise unimq.ConfigError("the contract suite takes no URL with a prefix. Add --no-contract")
     store_name = f"your {dedup_url.partition(':')[0]} store" if dedup_url else "a local Redis"
     comparison = Comparison(

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from unimq.cli import messages
 from unimq.cli.connecting import connected, existing
 from unimq.cli.output import counted, note, show
-from unimq.dead_letters import _MOST_PEEKED, DeadLetters
+from unimq.dead_letters import MOST_PEEKED, DeadLetters
 from unimq.errors import ConfigError, Error
 from unimq.message import DeadLetter
 
@@ -51,8 +51,8 @@ def show_whole(url: str, path: str, ids: set[str] | None, as_json: bool) -> None
     if ids and (missing := ids - {letter.id for letter in letters}):
         looked = f"{counted(len(seen), 'dead letter')} of {path}"
         raise Error(f"not among the oldest {looked}: {', '.join(sorted(missing))}")
-    if ids is None and len(seen) == _MOST_PEEKED:
-        note(f"There may be more than these {_MOST_PEEKED:,}.")
+    if ids is None and len(seen) == MOST_PEEKED:
+        note(f"There may be more than these {MOST_PEEKED:,}.")
 
 
 def replay(url: str, path: str, ids: set[str] | None, as_json: bool) -> None:
@@ -85,7 +85,7 @@ def _peek_until_found(dead: DeadLetters, ids: set[str] | None) -> list[DeadLette
         letters = dead.peek(limit)
         if len(letters) < limit or {letter.id for letter in letters}.issuperset(ids or ()):
             return letters
-    return dead.peek(_MOST_PEEKED)
+    return dead.peek(MOST_PEEKED)
 
 
 def _report(path: str, verb: str, count: int, ids: set[str] | None, as_json: bool) -> None:

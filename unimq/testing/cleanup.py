@@ -31,7 +31,7 @@ def cleaning_up(
             if address.kind != "queue":
                 made["topic", address.name, ""] = Address("topic", address.name)
             if address.kind in ("queue", "group"):
-                made[address[:3]] = address
+                made[address.identity] = address
 
     declaration_listeners.append(note)
     try:

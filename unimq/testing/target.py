@@ -18,12 +18,14 @@ class Target:
     broker: str
     #: The user's own server. Without it, one is started.
     url: str = field(default="", repr=False)
+    #: What that URL puts before every name.
+    prefix: str = ""
 
     @classmethod
     def parse(cls, name_or_url: str) -> Self:
         if not re.fullmatch(r"[\w-]*", name_or_url):
             broker = Broker(name_or_url)
-            return cls(str(broker), broker.adapter_name, name_or_url)
+            return cls(str(broker), broker.adapter_name, name_or_url, broker.prefix)
         if name_or_url not in adapters():
             known = ", ".join(sorted(adapters()))
             raise ConfigError(f"unknown broker {name_or_url!r}. Give a URL, or one of: {known}")
