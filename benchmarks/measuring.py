@@ -22,10 +22,10 @@ class Countdown:
 
     def __call__(self, body):
         if self.left == self.count:
-            self.watch.__enter__()
+            self.watch.start()
         self.left -= 1
         if not self.left:
-            self.watch.__exit__()
+            self.watch.stop()
             self.done.set()
 
     def wait(self):

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import time
+from contextlib import closing
 from unittest.mock import patch
 
 import pika
@@ -13,8 +14,10 @@ import unimq
 from unimq.broker import Broker
 from unimq.port import Deadline
 from unimq.testing import Inbox, eventually, maven, start
+from unimq.testing.cleanup import cleaning_up
 from unimq_activemq.server import VERSION, jars
-from unimq_contract.support import listen, until_marker
+from unimq_contract.support import bury, listen, until_marker
+from unimq_pytest import shared_servers
 from unimq_rocketmq.remoting import Code
 
 pytestmark = [pytest.mark.xdist_group("security"), pytest.mark.filterwarnings("ignore::DeprecationWarning")]
@@ -98,6 +101,25 @@ def test_rabbitmq_queue_that_takes_nothing_is_a_refusal(rabbitmq):
         foreign.channel().queue_declare("shut", durable=True, arguments=arguments)
     with unimq.connect(rabbitmq.url, dedup="") as mq, pytest.raises(unimq.Refused, match="length limit"):
         mq.queue("shut").publish("x")
+
+
+def test_rabbitmq_delete_leaves_no_queue_after_a_deep_peek(rabbitmq):
+    with unimq.connect(rabbitmq.url, dedup="") as mq:
+        queue = mq.queue("peeked")
+        bury(queue, queue, range(101))
+        assert len(queue.dead_letters.peek(101)) == 101
+        queue.delete()
+    assert "peeked" not in rabbitmq.ctl("list_queues", "name")
+
+
+def test_activemq_cleanup_leaves_no_delayed_message(request):
+    url = shared_servers(request.config).url("activemq")
+    with cleaning_up(url, "left-waiting".__eq__), unimq.connect(url, dedup="") as mq:
+        (queue := mq.queue("left-waiting")).publish_many(unimq.Outgoing("", delay=3600) for _ in range(250))
+    left = []
+    with closing(Broker(url).open(Deadline(30))) as connection:
+        connection.take_waiting(queue._address, left.extend)
+    assert left == []
 
 
 def test_activemq_full_store():

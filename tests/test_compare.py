@@ -3,11 +3,13 @@
 import codecs
 import json
 import re
+import signal
 import socket
 import subprocess
 import sys
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -16,11 +18,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import unimq
-from unimq.compare import accounting, results
+from unimq.cli.compare import _workload
+from unimq.compare import accounting, behaviour, results
 from unimq.compare.accounting import HEAD, Account, Series
 from unimq.compare.behaviour import JOBS
 from unimq.compare.latency import at_fixed_rate, percentiles
 from unimq.compare.trial import Trial
+from unimq.testing import start
 from unimq.testing.target import Target
 from unimq_memory.broker import brokers
 from unimq_memory.connection import MemoryConnection
@@ -45,9 +49,9 @@ def compare(python):
     return lambda *arguments: python("-m", "unimq.cli", "compare", *arguments)
 
 
-def trial(url):
+def trial(url, dedup_url="memory://compare"):
     target = Target("mine", "memory", url)
-    return Trial(target, WORKLOAD, "memory://compare", print).run(contract=False, whole_contract=False)
+    return Trial(target, WORKLOAD, dedup_url, print).run(contract=False, whole_contract=False)
 
 
 @given(st.lists(st.integers(0, 9)))
@@ -149,6 +153,9 @@ def test_text_in_results_stays_text(compare, tmp_path):
         ("memory://a?prefix=ci", "--no-contract"),
         ("memory --size=8", "--size"),
         ("memory --html=nowhere/page.html", "cannot write"),
+        ("memory --html=saved.json/page.html", "cannot write"),
+        ("--json amqp://ann:hunter2@host", "was given a URL"),
+        ("--load amqp://ann:hunter2@host", "does not exist"),
         ("memory --html=same --json=same", "a file each"),
         ("--load=saved.json --html=saved.json", "write over"),
         ("--load=saved.json memory", "measures nothing"),
@@ -159,7 +166,7 @@ def test_mistake_is_named_before_anything_is_measured(compare, tmp_path, argumen
     (tmp_path / "saved.json").write_text('{"format": 2}')
     done = compare(*arguments.split())
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
-    assert complaint in done.stderr
+    assert complaint in done.stderr and "hunter2" not in done.stderr
 
 
 def test_objects_that_stay_behind_are_named_and_spoil_no_result(monkeypatch, capsys):
@@ -171,10 +178,47 @@ def test_objects_that_stay_behind_are_named_and_spoil_no_result(monkeypatch, cap
     assert re.search(r"unimq-compare-\w+ in their names stay behind: ask an", capsys.readouterr().out)
 
 
-def test_what_was_measured_before_a_signal_is_saved(tmp_path):
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_what_was_measured_before_a_signal_is_saved(compare, tmp_path, number):
     command = [sys.executable, "-m", "unimq.cli", "compare", "memory", *SMALL, "--json=r.json"]
-    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
+    # The tests themselves may run under nohup.
+    heeding = partial(signal.signal, number, signal.SIG_DFL)
+    with subprocess.Popen(
+        command, cwd=tmp_path, stderr=subprocess.PIPE, text=True, preexec_fn=heeding
+    ) as process:
         assert any("contract suite" in line for line in process.stderr)
-        process.terminate()
+        process.send_signal(number)
     [result] = results.load(tmp_path / "r.json").brokers
     assert (process.returncode, result.failure, list(result.runs)) == (130, "it was interrupted", RATED)
+    assert compare("--load=r.json").returncode == 1
+
+
+def test_redis_that_fills_up_is_not_taken_for_a_broker_that_loses(compare, monkeypatch):
+    monkeypatch.setattr(accounting, "PATIENCE", 1)
+    with start("redis", settings={"maxmemory": 1}) as store:
+        result = trial("memory://blameless", store.url)
+        done = compare("memory", f"--dedup-url={store.url}")
+    assert "consuming has stopped" in result.failure and "maxmemory" in result.failure
+    assert list(result.runs) == RATED[:3] and not any(run.lost for [run] in result.runs.values())
+    assert (done.returncode, done.stdout) == (1, "") and "maxmemory" in done.stderr
+
+
+def test_failed_contract_test_is_told_with_its_cause(tmp_path, monkeypatch, capsys):
+    (tmp_path / "sabotage.py").write_text("import unimq\ndel unimq.Topic.broadcast")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("PYTEST_PLUGINS", "sabotage")
+    behaviour.check(result := results.BrokerResult("m"), "memory", "", "memory://d", print, whole=False)
+    assert (result.jobs["broadcast"].outcome, result.jobs["fanout"].outcome) == ("FAIL", "pass")
+    assert re.search(rf"{JOBS['broadcast']}.* - AttributeError", capsys.readouterr().out)
+
+
+def test_table_is_printed_even_if_the_disk_is_full(compare):
+    done = compare(f"--load={FORMAT_1}", "--json=/dev/full")
+    assert done.returncode == 1 and "No space left" in done.stderr
+    assert all(work in done.stdout for work in RATED)
+
+
+def test_large_messages_are_fewer_unless_a_count_is_given():
+    largest = _workload(False, {"size": 4_000_000, "concurrency": None, "count": None})
+    assert (largest.count, largest.rate) == (125, 12)
+    assert _workload(False, {"size": 4_000_000, "concurrency": None, "count": 999}).count == 999

@@ -89,7 +89,8 @@ def unimq_url(request: pytest.FixtureRequest, unimq_target: "Target") -> Iterato
     from unimq_pytest.targets import isolate
 
     url, prefix = isolate(unimq_target.url or shared_servers(request.config).url(unimq_target.broker))
-    with watching_handlers(), cleaning_up(url, lambda name: name.startswith(prefix)):
+    throwaway = not unimq_target.url
+    with watching_handlers(), cleaning_up(url, lambda name: name.startswith(prefix), throwaway=throwaway):
         yield url
 
 

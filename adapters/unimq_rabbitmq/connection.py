@@ -114,7 +114,7 @@ class RabbitMQConnection(Connection):
         """At least as deep as anyone has looked lately, which a tally remembers."""
         if count <= _PEEK_WINDOWS[0]:
             return _PEEK_WINDOWS[0]
-        token = f"peek:{address.path}"
+        token = names.peek_token(address)
         level = min(self.tally(address, token), len(_PEEK_WINDOWS) - 1)
         while _PEEK_WINDOWS[level] < min(limit, count):
             level += 1

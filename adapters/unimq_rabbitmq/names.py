@@ -26,6 +26,11 @@ def tally_queue(token: str) -> str:
     return f"unimq.tally:{token}"
 
 
+def peek_token(address: Address) -> str:
+    """Names the tally of how deep anyone has looked into its dead letters."""
+    return f"peek:{address.path}"
+
+
 def scratch_queue(name: str) -> str:
     return f"unimq.scratch:{name}"
 

@@ -33,7 +33,6 @@ class QuickConnection(pika.SelectConnection):
             # pika meets the same error, and reports it.
             with suppress(OSError):
                 sent = transport._sock.send(data)
-        self.bytes_sent += sent
         if sent < len(data):
             self._output_marshaled_frames([data[sent:]])
 

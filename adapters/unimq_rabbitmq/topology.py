@@ -99,3 +99,6 @@ def delete(session: Session, address: Address) -> None:
     waits = [names.wait_queue(address, wait) for wait in names.WAITS]
     for name in (*waits, names.queue(address), names.queue(address.dead_letters)):
         session.call("queue_delete", name)
+    # It expires by itself, so a user who may not remove it can still delete the source.
+    with suppress(Refused):
+        session.call("queue_delete", names.tally_queue(names.peek_token(address)))

@@ -9,7 +9,6 @@ import pytest
 
 import unimq
 from unimq.address import parse_path
-from unimq.broker import Broker
 from unimq.testing import start
 from unimq.testing.cleanup import cleaning_up
 from unimq.testing.inbox import watching_handlers
@@ -65,7 +64,7 @@ class SharedServer:
 @pytest.fixture
 def server(request, unimq_target, name):
     target = unimq_target
-    if target.url and Broker(target.url).prefix:
+    if target.prefix:
         pytest.fail("the suite tests names as the broker sees them: leave prefix out of the URL", False)
     with watching_handlers():
         if request.node.get_closest_marker("restarts"):

@@ -269,3 +269,4 @@ def compare_brokers(
     else:
         comparison = compare.measure(targets or [], dedup_url, quick, contract, **changes)
     compare.report(comparison, json, html, svg)
+    compare.end(comparison, just_measured=not load)

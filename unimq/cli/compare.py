@@ -29,15 +29,26 @@ from unimq.testing.target import Target
 
 _EXTRA = "unimq[compare]"
 _FULL = Workload(1024, 20_000, 500, 1, rounds=5, warm_up_rounds=2, latency_seconds=4, prefetch=256)
-_QUICK = replace(_FULL, count=5000, rounds=2, latency_seconds=1)
+_QUICK = replace(_FULL, count=3000, rounds=2, latency_seconds=1)
+#: For the defaults, so that large messages do not fill a broker's disk.
+_MOST_BYTES_A_RUN, _MOST_BYTES_A_SECOND = 500_000_000, 50_000_000
+
+
+def _workload(quick: bool, changes: dict[str, int | None]) -> Workload:
+    usual = _QUICK if quick else _FULL
+    size, concurrency = changes["size"] or usual.size, changes["concurrency"] or usual.concurrency
+    fitted = {
+        "count": min(usual.count, _MOST_BYTES_A_RUN // size),
+        "rate": min(usual.rate, _MOST_BYTES_A_SECOND // size),
+        "prefetch": max(usual.prefetch, 2 * concurrency),
+    }
+    return replace(usual, **fitted | {name: value for name, value in changes.items() if value})
 
 
 def measure(
     choices: list[str], dedup_url: str, quick: bool, contract: bool, **changes: int | None
 ) -> Comparison:
-    given = {name: value for name, value in changes.items() if value is not None}
-    workload = replace(_QUICK if quick else _FULL, **given)
-    workload = replace(workload, prefetch=max(workload.prefetch, 2 * workload.concurrency))
+    workload = _workload(quick, changes)
     real = [name for name in sorted(adapters()) if not is_in_process(name)]
     targets = [Target.parse(choice) for choice in dict.fromkeys(choices or real)]
     if contract and any(target.prefix for target in targets):
@@ -53,8 +64,10 @@ def measure(
     )
     if contract:
         load("pytest_timeout", _EXTRA)
-    # So that it cleans up, as after Ctrl-C.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # So that it cleans up, as after Ctrl-C. Under nohup a hang-up stays ignored.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
     # The outages are of its own making, and a real failure is in the report.
     logging.disable()
     # What was measured before an interruption is still reported.
@@ -62,7 +75,8 @@ def measure(
         if dedup_url:
             store, _ = open_store(dedup_url, 5)
             stack.callback(store.close)
-            store.ping()
+            # A full or read-only Redis answers a ping.
+            store.claim([(b"uq:probe", "compare")], 1)
         else:
             dedup_url = stack.enter_context(start("redis")).url
         for target in targets:
@@ -84,11 +98,14 @@ def _hardware() -> str:
 
 def check_outputs(json: Path | None, html: Path | None, svg: Path | None) -> None:
     """Before the measuring, which takes minutes."""
+    # On the other commands --json takes no value. The errors below would show a password.
+    if any(":/" in str(path) for path in (json, html, svg)):
+        raise unimq.ConfigError("--json, --html and --svg each take a file, and one was given a URL")
     paths = [path.resolve() for path in (json, html, svg) if path]
     if len(set(paths)) < len(paths):
         raise unimq.ConfigError("give --json, --html and --svg a file each")
     for path in paths:
-        if not (os.access(path, os.W_OK) if path.exists() else os.access(path.parent, os.W_OK)):
+        if not (path.parent.is_dir() and os.access(path if path.exists() else path.parent, os.W_OK)):
             raise unimq.ConfigError(f"cannot write {path}: its folder is missing, or it is read-only")
     if html or svg:
         load("unimq.compare.charts", _EXTRA)
@@ -101,7 +118,21 @@ def reopen(path: Path, html: Path | None, svg: Path | None) -> Comparison:
 
 
 def report(comparison: Comparison, json: Path | None, html: Path | None, svg: Path | None) -> None:
-    # The files come first, so that a closed pipe cannot cost them.
+    # The files come first, so that a closed pipe cannot cost them. Nor can a full disk cost the table.
+    try:
+        _write(comparison, json, html, svg)
+    finally:
+        _print(comparison)
+
+
+def end(comparison: Comparison, *, just_measured: bool) -> None:
+    if just_measured and any(broker.failure == INTERRUPTED for broker in comparison.brokers):
+        raise KeyboardInterrupt
+    if unsound := [broker.name for broker in comparison.brokers if not broker.sound]:
+        raise unimq.Error(f"failed, lost a message or broke the contract: {', '.join(unsound)}")
+
+
+def _write(comparison: Comparison, json: Path | None, html: Path | None, svg: Path | None) -> None:
     if json:
         json.write_bytes(comparison.to_json())
     if html:
@@ -110,11 +141,6 @@ def report(comparison: Comparison, json: Path | None, html: Path | None, svg: Pa
         charts = load("unimq.compare.charts", _EXTRA)
         panels = [panel for name, panel in charts.panels(comparison).items() if name != "cpu"]
         svg.write_text(charts.svg(comparison, *panels), "utf-8")
-    _print(comparison)
-    if any(broker.failure == INTERRUPTED for broker in comparison.brokers):
-        raise KeyboardInterrupt
-    if unsound := [broker.name for broker in comparison.brokers if not broker.sound]:
-        raise unimq.Error(f"failed, lost a message or broke the contract: {', '.join(unsound)}")
 
 
 def _print(comparison: Comparison) -> None:

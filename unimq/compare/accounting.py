@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from typing import Self
 
 from unimq.compare.results import Run
+from unimq.consumer import Consumer
+from unimq.errors import Unavailable
 from unimq.message import Message
 
 #: A body starts with its run, its number in that run, and when it was due to be sent.
@@ -74,11 +76,14 @@ class Account:
     def arrived(self, due: float) -> None:
         """Called for the first copy of each."""
 
-    def wait(self) -> None:
+    def wait(self, consumer: Consumer) -> None:
         """Until all have come, or nothing more does."""
         missing = self.missing
         while not self._complete.wait(PATIENCE) and self.missing < missing:
             missing = self.missing
+        # What an outage of Redis or the broker holds up is not lost.
+        if self.missing and (problem := consumer.health().problem):
+            raise Unavailable(f"consuming has stopped: {problem}")
 
 
 def as_run(figures: dict[str, float], *accounts: Account) -> Run:
@@ -93,18 +98,22 @@ def as_run(figures: dict[str, float], *accounts: Account) -> Run:
 
 
 class Stopwatch:
-    """After its block: `rate` in messages a second, and `cpu`, this process's microseconds a message."""
+    """Once stopped: `rate` in messages a second, and `cpu`, this process's microseconds a message."""
 
     def __init__(self, count: int) -> None:
         self._count = count
+        self.rate = self.cpu = self.stopped_at = 0.0
 
-    def __enter__(self) -> Self:
-        self._wall, self._cpu = time.perf_counter(), time.process_time()
+    def start(self) -> Self:
+        self._started_at, self._cpu = time.perf_counter(), time.process_time()
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.rate = self._count / (time.perf_counter() - self._wall)
+    def stop(self, *_: object) -> None:
+        self.stopped_at = time.perf_counter()
+        self.rate = self._count / (self.stopped_at - self._started_at)
         self.cpu = (time.process_time() - self._cpu) / self._count * 1e6
+
+    __enter__, __exit__ = start, stop
 
     @property
     def figures(self) -> dict[str, float]:

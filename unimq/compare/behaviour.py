@@ -2,16 +2,21 @@
 
 import importlib.util
 import os
+import re
 import shlex
 import signal
 import subprocess
 import sys
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from unimq.adapter import adapters, load
 from unimq.compare.results import Behaviour, BrokerResult
 from unimq.errors import Error
+from unimq.testing import start
 
 #: Each job, with the contract test that stands for it.
 JOBS = {
@@ -30,52 +35,82 @@ JOBS = {
     "depth": "test_depth_after_a_receive_counts_what_was_fetched_ahead",
     "delete": "test_delete_removes_everything_or_names_the_remedy",
 }
+#: The asyncio tests repeat the others, and the rest put Redis to the test. None says more about a broker.
+_LEFT_OUT = ("test_asyncio.py", "while_redis_is_away", "once_redis_is_back")
+_SHARE_DONE = re.compile(r"\[ *(\d+%)\]$")
+_FAILURE = re.compile(r"(?:FAILED|ERROR) \S*::(.+)")
+_TELL_EVERY = 30
+
+Progress = Callable[[str], None]
 
 
-def check(result: BrokerResult, broker: str, url: str, dedup_url: str, *, whole: bool) -> None:
+def check(
+    result: BrokerResult, broker: str, url: str, dedup_url: str, progress: Progress, *, whole: bool
+) -> None:
     """Without `url` the suite starts a stock server. Without `whole` it runs only the jobs' own tests."""
-    result.contract = _run_suite(broker, url, dedup_url, whole)
+    server = f"--unimq-url={url}" if url else f"--unimq-broker={broker}"
+    with ExitStack() as redis:
+        # The suite's processes could not share a store that is in memory.
+        if dedup_url.lower().startswith("memory:"):
+            dedup_url = redis.enter_context(start("redis")).url
+        result.contract = _run_suite([server, f"--unimq-dedup-url={dedup_url}"], whole, progress)
     for job, test in JOBS.items():
         outcome = result.contract.get(test, "not run")
         done_by = "nobody" if outcome == "Unsupported" else adapters()[broker].jobs.get(job, "unimq")
         result.jobs[job] = Behaviour(done_by, outcome)
 
 
-def _run_suite(broker: str, url: str, dedup_url: str, whole: bool) -> dict[str, str]:
+def _run_suite(servers: list[str], whole: bool, progress: Progress) -> dict[str, str]:
     suite = importlib.util.find_spec("unimq_contract")
     assert suite and suite.origin
-    # The asyncio tests repeat the others under the same names, and say nothing more about a broker.
-    chosen = "not test_asyncio.py" + ("" if whole else f" and ({' or '.join(JOBS.values())})")
-    servers = [f"--unimq-url={url}" if url else f"--unimq-broker={broker}"]
-    # The suite's processes could not share a store that is in memory.
-    servers += [] if dedup_url.lower().startswith("memory:") else [f"--unimq-dedup-url={dedup_url}"]
+    chosen = f"not ({' or '.join(_LEFT_OUT)})" + ("" if whole else f" and ({' or '.join(JOBS.values())})")
     with TemporaryDirectory() as folder:
         # An empty configuration, so that no project's applies.
         Path(folder, "pytest.ini").touch()
-        options = ["-q", "-c", "pytest.ini", "--basetemp=files", "--timeout=240", "--unimq-results=results"]
-        status, output = _pytest([*options, "-k", chosen, os.path.dirname(suite.origin)], servers, folder)
+        options = [
+            "-v",
+            "--color=no",
+            "-c",
+            "pytest.ini",
+            "--basetemp=files",
+            "--timeout=240",
+            "--unimq-results=results",
+        ]
+        last_line, told_at = "", time.monotonic()
+
+        def read(line: str) -> None:
+            nonlocal last_line, told_at
+            last_line = line.strip() or last_line
+            if failure := _FAILURE.match(line):
+                progress(failure[1])
+            elif (share := _SHARE_DONE.search(line)) and time.monotonic() - told_at > _TELL_EVERY:
+                progress(f"{share[1]} of the contract suite")
+                told_at = time.monotonic()
+
+        status = _pytest([*options, "-k", chosen, os.path.dirname(suite.origin)], servers, folder, read)
         if status not in (0, 1) or not (saved := Path(folder, "results")).exists():
-            raise Error(f"the contract suite did not run: {output.strip().rpartition(os.linesep)[2]}")
+            raise Error(f"the contract suite did not run: {last_line}")
         outcomes: dict[str, str] = load("unimq_contract.results:outcomes", "unimq[compare]")(saved)
     return outcomes
 
 
-def _pytest(options: list[str], secret_options: list[str], folder: str) -> tuple[int, str]:
+def _pytest(options: list[str], secret_options: list[str], folder: str, read: Progress) -> int:
     with subprocess.Popen(
         [sys.executable, "-m", "pytest", *options],
         cwd=folder,
-        # Other users of the machine can read a process's arguments.
-        env=os.environ | {"PYTEST_ADDOPTS": shlex.join(secret_options)},
+        # Other users of the machine can read a process's arguments. pytest cuts a cause to fit COLUMNS.
+        env=os.environ | {"PYTEST_ADDOPTS": shlex.join(secret_options), "COLUMNS": "500"},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
         process_group=0,
     ) as process:
         try:
-            output = process.communicate()[0]
+            for line in process.stdout or ():
+                read(line)
         except KeyboardInterrupt:
             # The running test must get to remove what it has made.
             process.send_signal(signal.SIGINT)
             process.communicate()
             raise
-    return process.returncode, output
+    return process.returncode

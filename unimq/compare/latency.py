@@ -93,12 +93,12 @@ def _consume(pipe: Connection, url: str, name: str, series: Series, workload: Wo
     try:
         with unimq.connect(url, dedup="") as client:
             queue = client.queue(name)
-            queue.consume(account, concurrency=workload.concurrency, prefetch=workload.prefetch)
+            consumer = queue.consume(account, concurrency=workload.concurrency, prefetch=workload.prefetch)
             if not account.marked.wait(accounting.PATIENCE):
                 raise unimq.Unavailable("a message did not reach the consumer's process")
             account.marked.clear()
             pipe.send(None)
-            account.wait()
+            account.wait(consumer)
             queue.publish(series.marker)
             account.marked.wait(accounting.PATIENCE)
     except unimq.Error as error:

@@ -21,17 +21,17 @@ def one_round(
     series = Series(max(1, workload.count // _SINGLES_SHARE), workload.size)
     with Stopwatch(series.count) as publishing:
         _publish_singly(queue, series, workload.concurrency)
-    yield "single publish", as_run(publishing.figures, drain(queue, series, workload)[1])
+    yield "single publish", as_run(publishing.figures, drain(queue, series, workload))
 
     for client, suffix in ((plain, ""), (deduped, " with dedup")):
         queue, series = client.queue(name), Series(workload.count, workload.size)
         with Stopwatch(series.count) as publishing:
             queue.publish_many(series)
-        consuming, account = drain(queue, series, workload)
+        account = drain(queue, series, workload)
         # Only consumers dedup, so publishing is reported once.
         if client is plain:
             yield "bulk publish", as_run(publishing.figures, account)
-        yield f"consume{suffix}", as_run(consuming.figures, account)
+        yield f"consume{suffix}", as_run(account.watch.figures, account)
 
     for client, suffix in ((plain, ""), (deduped, " with dedup")):
         yield f"fanout to {_GROUPS} groups{suffix}", _fanout(client.topic(name), workload)
@@ -47,28 +47,43 @@ def _publish_singly(queue: unimq.Queue, series: Series, threads: int) -> None:
             all(bodies)
 
 
-def drain(queue: unimq.Queue, series: Series, workload: Workload) -> tuple[Stopwatch, Account]:
-    account = Account(series)
-    with ExitStack() as consumer:
-        with Stopwatch(series.count) as watch:
-            consumer.enter_context(_consume(queue, account, workload))
-            account.wait()
+class Draining(Account):
+    """Timed from the first message to the last, so that connecting is left out."""
+
+    def __init__(self, series: Series) -> None:
+        super().__init__(series)
+        self.watch = Stopwatch(max(1, series.count - 1))
+        self._count = series.count
+
+    def arrived(self, due: float) -> None:
+        if self.missing == self._count:
+            self.watch.start()
+        if self.missing == 1:
+            self.watch.stop()
+
+
+def drain(queue: unimq.Queue, series: Series, workload: Workload) -> Draining:
+    account = Draining(series)
+    with _consume(queue, account, workload) as consumer:
+        account.wait(consumer)
         queue.publish(series.marker)
         account.marked.wait(accounting.PATIENCE)
-    return watch, account
+    return account
 
 
 def _fanout(topic: unimq.Topic, workload: Workload) -> Run:
     """A message counts once, when every group has it."""
     series = Series(max(1, workload.count // _FANOUT_SHARE), workload.size)
     accounts = [Account(series) for _ in range(_GROUPS)]
-    with ExitStack() as consumers:
-        for number, account in enumerate(accounts):
-            consumers.enter_context(_consume(topic.group(f"g{number}"), account, workload))
+    with ExitStack() as stack:
+        consumers = {
+            account: stack.enter_context(_consume(topic.group(f"g{number}"), account, workload))
+            for number, account in enumerate(accounts)
+        }
         with Stopwatch(series.count) as watch:
             topic.publish_many(series)
-            for account in accounts:
-                account.wait()
+            for account, consumer in consumers.items():
+                account.wait(consumer)
         topic.publish(series.marker)
         for account in accounts:
             account.marked.wait(accounting.PATIENCE)

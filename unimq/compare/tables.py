@@ -84,7 +84,12 @@ def tables(comparison: Comparison) -> list[Table]:
         ),
         Table(
             "Lost / duplicated / reordered",
-            "In all rounds. Bulk publish and consume share their messages. An unordered source may reorder.",
+            "In all rounds. Bulk publish and consume share their messages. An unordered source may reorder"
+            + (
+                ", and so do parallel publishers and handlers."
+                if comparison.workload.concurrency > 1
+                else "."
+            ),
             [row(work, _faults, work) for work in works(comparison)],
         ),
         Table(

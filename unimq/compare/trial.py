@@ -33,17 +33,21 @@ class Trial:
 
     def run(self, *, contract: bool, whole_contract: bool) -> BrokerResult:
         """A broker that fails gets a result that says so."""
-        broker, url = self._target.broker, self._target.url
         try:
-            if url:
-                with self._cleaning_up(url):
-                    self._measure(url, None)
-            else:
-                with self._start() as server:
+            with ExitStack() as started:
+                if url := self._target.url:
+                    with self._cleaning_up(url):
+                        self._measure(url, None)
+                else:
+                    server = started.enter_context(self._start())
                     self._measure(server.url, server)
-            if contract:
-                self._progress("running the contract suite")
-                behaviour.check(self.result, broker, url, self._dedup_url, whole=whole_contract)
+                    # The whole suite kills servers, so it needs its own.
+                    if whole_contract:
+                        started.close()
+                    else:
+                        url = server.url
+                if contract:
+                    self._check_behaviour(url, whole_contract)
         except KeyboardInterrupt:
             self.result.failure = INTERRUPTED
             raise
@@ -51,6 +55,12 @@ class Trial:
             self.result.failure = str(error) if isinstance(error, unimq.Error) else repr(error)
             self._progress(f"failed: {self.result.failure}")
         return self.result
+
+    def _check_behaviour(self, url: str, whole: bool) -> None:
+        self._progress("running the contract suite")
+        behaviour.check(self.result, self._target.broker, url, self._dedup_url, self._progress, whole=whole)
+        if self._target.url and self.result.jobs["delete"].outcome == "Unsupported":
+            self._progress("the suite's emptied queues stay behind, with names like unimqXXXXXX")
 
     @contextmanager
     def _cleaning_up(self, url: str) -> Iterator[None]:
@@ -81,8 +91,6 @@ class Trial:
             if server:
                 self.result.server["idle_mb"] = round(server.memory() / 1e6)
             self._rounds(plain, deduped, url)
-            # Not sooner, because a broker that has only just started may not tell.
-            self.result.version, self.result.durability = plain._engine.call(lambda link: link.describe())
             if server:
                 self.result.server["loaded_mb"] = round(server.memory() / 1e6)
                 self._progress("recovering from kill -9")
@@ -92,25 +100,23 @@ class Trial:
         workload, runs = self._workload, self.result.runs
         for number in range(1 - workload.warm_up_rounds, workload.rounds + 1):
             self._progress(f"round {number} of {workload.rounds}" if number > 0 else "warming up")
-            for work, run in self._round(plain, deduped, url):
+            # Each time, because a broker that has only just started may not tell.
+            self.result.version, self.result.durability = plain._engine.call(lambda link: link.describe())
+            for work, run in speed.one_round(plain, deduped, self._name, workload):
                 if number > 0:
                     runs.setdefault(work, []).append(run)
                 elif run.lost:
                     raise unimq.Error(f"{run.lost} messages were lost in {work}, while warming up")
-
-    def _round(self, plain: unimq.Client, deduped: unimq.Client, url: str) -> Iterator[tuple[str, Run]]:
-        yield from speed.one_round(plain, deduped, self._name, self._workload)
-        if not self._target.in_process:
-            yield "latency", latency.measure(plain, url, self._name, self._workload)
+            if number > 0 and not self._target.in_process:
+                runs.setdefault("latency", []).append(latency.measure(plain, url, self._name, workload))
 
     def _recover(self, client: unimq.Client, server: Server) -> Run:
         """From the kill until a client that lived through it has handled what was confirmed before."""
         queue = client.queue(f"{self._name}-killed")
         series = Series(min(_BEFORE_A_KILL, self._workload.count), self._workload.size)
         queue.publish_many(series)
-        began = time.monotonic()
+        killed_at = time.perf_counter()
         server.kill()
         server.restart()
-        down = time.monotonic() - began
-        consuming, account = speed.drain(queue, series, self._workload)
-        return as_run({"seconds": round(down + series.count / consuming.rate, 2)}, account)
+        account = speed.drain(queue, series, self._workload)
+        return as_run({"seconds": round(account.watch.stopped_at - killed_at, 2)}, account)

@@ -17,12 +17,12 @@ _TO_CLOSE = 10
 
 @contextmanager
 def cleaning_up(
-    url: str, owns: Callable[[str], bool], *, strict: bool = False
+    url: str, owns: Callable[[str], bool], *, strict: bool = False, throwaway: bool = False
 ) -> Iterator[Callable[[Address], None]]:
     """Afterwards, remove what this process declared under a queue or topic name that the test `owns`.
 
     It gives a function to call with whatever another process declares. If `strict`, it raises
-    `Unsupported` in the end where the broker let it only empty them.
+    `Unsupported` in the end where the broker let it only empty them. For `throwaway`, see `remove`.
     """
     made: dict[tuple[str, str, str], Address] = {}
 
@@ -40,7 +40,7 @@ def cleaning_up(
     finally:
         declaration_listeners.remove(note)
         if made:
-            _remove_all(url, list(made.values()), strict)
+            _remove_all(url, list(made.values()), strict, throwaway)
 
 
 @contextmanager
@@ -58,10 +58,10 @@ def _closing_clients(owns: Callable[[str], bool]) -> Iterator[None]:
             yield
 
 
-def _remove_all(url: str, addresses: list[Address], strict: bool) -> None:
+def _remove_all(url: str, addresses: list[Address], strict: bool, throwaway: bool) -> None:
     def remove_one(address: Address) -> None:
         with suppress(Missing) if strict else suppress(Missing, Unsupported):
-            remove(Durable(client, address))
+            remove(Durable(client, address), throwaway=throwaway)
 
     # The stack goes on after an error, and in reverse, so that a topic outlasts its groups.
     with connect(url, dedup="") as client, ExitStack() as stack:
@@ -69,12 +69,23 @@ def _remove_all(url: str, addresses: list[Address], strict: bool) -> None:
             stack.callback(remove_one, address)
 
 
-def remove(source: Durable) -> None:
-    """Where the broker cannot delete, it is emptied before `Unsupported` is raised."""
+def remove(source: Durable, *, throwaway: bool = False) -> None:
+    """Where the broker cannot delete, it is emptied before `Unsupported` is raised.
+
+    Looking for delayed messages is slow, so a `throwaway` server keeps those.
+    """
     try:
         source.delete()
     except Unsupported:
         if source._address.kind != "topic":
+            if not throwaway:
+                _drop_delayed(source)
             source.purge()
             source.dead_letters.purge()
         raise
+
+
+def _drop_delayed(source: Durable) -> None:
+    engine = source._client._engine
+    with suppress(Unsupported), engine.own_connection() as connection:
+        connection.take_waiting(source._address, lambda _: connection.deadline.reset(engine.timeout))
