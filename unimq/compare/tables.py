@@ -8,7 +8,6 @@ from typing import NamedTuple
 from unimq.compare.results import BrokerResult, Comparison
 
 PERCENTILES = ("p50_ms", "p99_ms", "p99.9_ms")
-_SERVER_FIGURES = {"start_s": "start, s", "idle_mb": "memory when new, MB", "loaded_mb": "memory after, MB"}
 
 
 class Table(NamedTuple):
@@ -96,7 +95,9 @@ def tables(comparison: Comparison) -> list[Table]:
             "Server",
             "Memory leaves out mapped files. Recovery ends when what was confirmed has been handled.",
             [
-                *(row(name, _server, figure) for figure, name in _SERVER_FIGURES.items()),
+                row("start, s", _server, "start_s", ".1f"),
+                row("memory when new, MB", _server, "idle_mb", ",.0f"),
+                row("memory after, MB", _server, "loaded_mb", ",.0f"),
                 row("recovery from kill -9, s", _with_spread, "recovery", "seconds", ".1f"),
             ],
         ),
@@ -130,8 +131,8 @@ def _faults(broker: BrokerResult, work: str) -> str:
     return " / ".join(f"{sum(column):,}" for column in zip(*counts, strict=True))
 
 
-def _server(broker: BrokerResult, figure: str) -> str:
-    return f"{round(broker.server[figure], 1):,g}" if figure in broker.server else ""
+def _server(broker: BrokerResult, figure: str, form: str) -> str:
+    return format(broker.server[figure], form) if figure in broker.server else ""
 
 
 def _job(broker: BrokerResult, job: str) -> str:
