@@ -15,7 +15,7 @@ from functools import partial
 
 from clients.activemq import Stompman, StompPy
 from clients.base import Unimq
-from clients.rabbitmq import AioPika, Kombu, Pika
+from clients.rabbitmq import AioPika, Kombu, KombuWithDedup, Pika
 from clients.rocketmq import Java, jvm
 from measuring import BODY, BROKERS, drain, heading, row
 
@@ -36,6 +36,7 @@ ROWS = {
     "rabbitmq": [
         ("consume", "unimq", "kombu", 1.8),
         ("consume", "unimq with Redis dedup", "kombu", 1.2),
+        ("consume", "unimq with Redis dedup", "kombu with Redis dedup", None),
         ("bulk", "unimq", "aio-pika", 3.5),
         ("bulk", "unimq", "tuned pika", 0.75),
         ("single", "unimq", "kombu", 0.9),
@@ -84,6 +85,7 @@ def measure_broker(broker):
             "unimq": Unimq,
             "unimq with Redis dedup": partial(Unimq, dedup=redis),
             "kombu": Kombu,
+            "kombu with Redis dedup": partial(KombuWithDedup, dedup=redis),
             "aio-pika": AioPika,
             "tuned pika": Pika,
             "stomp.py": StompPy,

@@ -5,6 +5,7 @@ import asyncio
 import aio_pika
 import kombu
 import pika
+import redis
 from measuring import PREFETCH
 from pika.adapters.select_connection import IOLoop
 
@@ -21,15 +22,32 @@ class Kombu(Client):
             body, routing_key=self.name, delivery_mode=2, mandatory=True, message_id=new_id()
         )
 
+    def handle(self, message, countdown):
+        countdown(message.body)
+
     def receive(self, countdown):
         def on_message(message):
-            countdown(message.body)
+            self.handle(message, countdown)
             message.ack()
 
         queue = kombu.Queue(self.name, no_declare=True)
         with self.connection.Consumer(queue, on_message=on_message, prefetch_count=PREFETCH):
             while countdown.left:
                 self.connection.drain_events()
+
+
+class KombuWithDedup(Kombu):
+    """As a team would write it: claim the ID, handle, and mark it done."""
+
+    def __init__(self, url, name, dedup):
+        super().__init__(url, name)
+        self.redis = self.enter_context(redis.Redis.from_url(dedup, single_connection_client=True))
+
+    def handle(self, message, countdown):
+        key = message.properties["message_id"]
+        if self.redis.set(key, "claimed", nx=True, ex=10):
+            countdown(message.body)
+            self.redis.set(key, 1, ex=86_400)
 
 
 class AioPika(Client):
