@@ -11,11 +11,11 @@ import pytest
 import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
+from stomp.utils import parse_frame
 from test_wire import stored_message
 
 from unimq import Unavailable
-from unimq_activemq import session
-from unimq_activemq.session import NotStomp, split_frames
+from unimq_activemq.frames import NotStomp, parse, split_frames
 from unimq_rocketmq.codec import decode
 from unimq_rocketmq.remoting import NotRemoting, Reply, split_replies
 
@@ -125,9 +125,25 @@ def test_any_bytes_split_or_raise_the_declared_error_however_they_arrive(split, 
     assert outcome(data.draw(chunk_sizes)) == outcome([])
 
 
+# ActiveMQ escapes a carriage return, and ends no line with one.
+header_lines = st.lists(
+    st.sampled_from(
+        [b":", b"\\", b"\\\\", b"c", b"n", b"r", b"x:", b" ", b"\0", b"\xff", "é\u2028".encode()]
+    ),
+    min_size=1,
+).map(b"".join)
+
+
+@given(st.lists(header_lines), st.binary() | st.just(b"\n\na:b\n\n"))
+def test_a_stomp_frame_is_read_as_stomp_py_reads_it(lines, body):
+    data = b"\n".join([b"MESSAGE", *lines, b"", body])
+    theirs = parse_frame(data)
+    assert parse(data) == (theirs.cmd, theirs.headers, theirs.body)
+
+
 @pytest.mark.parametrize("start", [b"MESSAGE\n", b"MESSAGE\n\n", b"MESSAGE\ncontent-length:999999999999\n\n"])
 def test_an_endless_stomp_frame_is_given_up(monkeypatch, start):
-    monkeypatch.setattr(session, "_LARGEST_FRAME", 1000)
+    monkeypatch.setattr("unimq_activemq.frames._LARGEST_FRAME", 1000)
     with pytest.raises(NotStomp):
         split_frames(bytearray(start + b"x" * 1000))
 

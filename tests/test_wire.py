@@ -8,7 +8,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from pika.spec import BasicProperties
 from stomp.protocol import Protocol12
-from stomp.utils import convert_frame, parse_frame
+from stomp.utils import convert_frame
 
 from unimq import wire
 from unimq.address import Address
@@ -17,7 +17,7 @@ from unimq.outgoing import MAX_BODY, MAX_HEADERS
 from unimq.record import Record
 from unimq_activemq import codec as activemq
 from unimq_activemq import names as activemq_names
-from unimq_activemq.session import split_frames
+from unimq_activemq.frames import parse, split_frames
 from unimq_rabbitmq import codec as rabbitmq
 from unimq_rabbitmq import names as rabbitmq_names
 from unimq_rocketmq import codec as rocketmq
@@ -88,8 +88,8 @@ def through_stomp(record):
     transport = SimpleNamespace(set_listener=lambda *_: None, transmit=sent.append)
     Protocol12(transport).send_frame("MESSAGE", *activemq.encode(record))
     [data] = split_frames(bytearray(b"".join(convert_frame(sent[0]))))
-    frame = parse_frame(data)
-    return activemq.decode(frame.headers, frame.body)
+    _, headers, body = parse(data)
+    return activemq.decode(headers, body)
 
 
 def stored_message(properties, body, flags=0):

@@ -1,4 +1,4 @@
-"""A STOMP 1.2 session: stomp.py writes and parses the frames, over a socket of ours.
+"""A STOMP 1.2 session: stomp.py writes the frames, over a socket of ours.
 
 stomp.py's own transport cannot bound a blocked write in time, drops a message that follows two
 heartbeats in one read, and logs passwords and bodies at DEBUG level.
@@ -11,57 +11,17 @@ from collections.abc import Callable
 from typing import Any
 
 from stomp.protocol import Protocol12
-from stomp.utils import Frame, convert_frame, parse_frame
+from stomp.utils import Frame, convert_frame
 
 from unimq.errors import Error, Refused, Unavailable
 from unimq.net import Network, Stream
 from unimq.port import Deadline
 from unimq.url import Endpoint
+from unimq_activemq.frames import NotStomp, parse, split_frames
 
 OnMessage = Callable[[dict[str, str], bytes], None]
 
-_FRAME_START = re.compile(rb"[\r\n]*")
-_COMMANDS = (b"MESSAGE\n", b"RECEIPT\n", b"ERROR\n", b"CONNECTED\n")
-_CONTENT_LENGTH = re.compile(rb"\ncontent-length:(\d{1,12})\n")
-#: A JMS TextMessage comes with no length and may hold NUL, so only what follows a NUL shows the end.
-_TEXT_END = re.compile(rb"\0(?:[\r\n]+\Z|[\r\n]*(?:%b))" % b"|".join(_COMMANDS))
-#: ActiveMQ's own default bound on a frame.
-_LARGEST_FRAME = 101 * 1024 * 1024
 _REFUSALS = re.compile("SecurityException|ResourceAllocationException|not authorized|or password is invalid")
-
-
-class NotStomp(Exception):
-    pass
-
-
-def split_frames(buffer: bytearray) -> list[bytes]:
-    """Take the whole frames off the front of `buffer`."""
-    frames = []
-    start = 0
-    while True:
-        start = _FRAME_START.match(buffer, start).end()  # type: ignore[union-attr]
-        if not buffer.startswith(_COMMANDS, start):
-            if any(command.startswith(buffer[start : start + 10]) for command in _COMMANDS):
-                break
-            raise NotStomp
-        if (head_end := buffer.find(b"\n\n", start)) < 0:
-            break
-        if length := _CONTENT_LENGTH.search(buffer, start, head_end + 1):
-            end = head_end + 2 + int(length[1])
-            if end < len(buffer) and buffer[end]:
-                raise NotStomp
-        elif buffer.startswith(b"MESSAGE", start):
-            end = found.start() if (found := _TEXT_END.search(buffer, head_end)) else -1
-        else:
-            end = buffer.find(b"\0", head_end)
-        if not 0 <= end < len(buffer):
-            break
-        frames.append(bytes(buffer[start:end]))
-        start = end + 1
-    del buffer[:start]
-    if len(buffer) > _LARGEST_FRAME:
-        raise NotStomp
-    return frames
 
 
 class Session:
@@ -148,26 +108,25 @@ class Session:
             frames = split_frames(self._stream.incoming)
         except NotStomp:
             raise Unavailable(f"{self._endpoint} did not answer in STOMP. Check the port, and TLS") from None
-        for data in frames:
-            frame = parse_frame(data)
-            if frame.cmd == "MESSAGE":
-                if listener := self._listeners.get(frame.headers.get("subscription")):
-                    listener(frame.headers, frame.body)
-            elif frame.cmd == "ERROR":
-                self._on_error(frame)
+        for command, headers, body in map(parse, frames):
+            if command == "MESSAGE":
+                if listener := self._listeners.get(headers.get("subscription", "")):
+                    listener(headers, body)
+            elif command == "ERROR":
+                self._on_error(headers, body)
             else:
-                self.server = frame.headers.get("server", self.server)
-                self._awaited.discard(frame.headers.get("receipt-id", frame.cmd))
+                self.server = headers.get("server", self.server)
+                self._awaited.discard(headers.get("receipt-id", command))
 
-    def _on_error(self, frame: Frame) -> None:
+    def _on_error(self, headers: dict[str, str], body: bytes) -> None:
         # The body is a Java stack trace, whose first line has the exception's class.
-        first_line = frame.body[:500].decode(errors="replace").partition("\n")[0]
-        text = f"ActiveMQ said: {first_line or frame.headers.get('message')}"
+        first_line = body[:500].decode(errors="replace").partition("\n")[0]
+        text = f"ActiveMQ said: {first_line or headers.get('message')}"
         error = Refused(text) if _REFUSALS.search(text) else Unavailable(text)
-        if frame.headers.get("receipt-id") not in self._awaited:
+        if headers.get("receipt-id") not in self._awaited:
             self.abandon(error)
             raise error
-        self._awaited.remove(frame.headers["receipt-id"])
+        self._awaited.remove(headers["receipt-id"])
         self._error = self._error or error
 
     def abandon(self, cause: Error) -> None:
