@@ -53,7 +53,7 @@ class Publishing(Handle):
         except BaseException as error:
             end_span(error)
             raise
-        parcel.add_done_callback(lambda _: end_span(parcel.exception()))
+        parcel.add_done_callback(lambda done: end_span(done.exception()))
         return parcel
 
     def publish_many(self, items: Iterable[object]) -> list[str]:

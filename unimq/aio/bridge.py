@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
 from unimq.errors import Closed, ConfigError
@@ -14,6 +15,14 @@ T = TypeVar("T")
 
 #: Threads are made only as needed. The loop's own few would be used up by a handful of `receive` calls.
 _MOST_CALLS = 1024
+
+
+def _copy_outcome(work: Future[T], future: asyncio.Future[T]) -> None:
+    if not future.done():
+        if error := work.exception():
+            future.set_exception(error)
+        else:
+            future.set_result(work.result())
 
 
 class Bridge:
@@ -47,15 +56,8 @@ class Bridge:
     def watch(self, work: Future[T]) -> asyncio.Future[T]:
         """Cancelling the result leaves the work alone."""
         future = self.loop.create_future()
-
-        def copy_outcome() -> None:
-            if not future.done():
-                if error := work.exception():
-                    future.set_exception(error)
-                else:
-                    future.set_result(work.result())
-
-        work.add_done_callback(lambda _: self.post(copy_outcome))
+        # The callback does not hold `work`, or each publish would leave a cycle for the garbage collector.
+        work.add_done_callback(lambda done: self.post(partial(_copy_outcome, done, future)))
         return future
 
     def post(self, action: Callable[[], object]) -> None:
