@@ -15,7 +15,7 @@ from measuring import BODY, PREFETCH, Stopwatch, heading, row
 import unimq.aio
 from unimq.testing import start
 
-TASKS, EACH, ROUNDS = 256, 40, 3
+TASKS, EACH, ROUNDS = 256, 40, 9
 COUNT = TASKS * EACH
 
 
@@ -75,10 +75,12 @@ def main():
     for work in ("publish", "consume"):
         ours, theirs = (
             # The first round only warms the server up.
-            statistics.median(each[name, work].rate for each in rounds[1:])
+            [each[name, work].rate for each in rounds[1:]]
             for name in ("unimq", "FastStream")
         )
-        row(work, f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs:.1f}")
+        ratios = [a / b for a, b in zip(ours, theirs, strict=True)]
+        rates = (f"{statistics.median(side):,.0f}" for side in (ours, theirs))
+        row(work, *rates, f"{statistics.median(ratios):.1f} ({min(ratios):.1f} to {max(ratios):.1f})")
 
 
 if __name__ == "__main__":
