@@ -7,7 +7,7 @@ import itertools
 import statistics
 import sys
 
-from measuring import BODY, BROKERS, apart, drain, heading, peak_megabytes, row
+from measuring import BODY, BROKERS, apart, drain, heading, peak_megabytes, row, with_range
 
 import unimq
 from unimq.testing import start
@@ -36,7 +36,7 @@ def describe(figures, unit):
     changes = [large / small - 1 for small, large in zip(smalls, larges, strict=True)]
     return (
         f"{statistics.median(smalls):,.0f}, then {statistics.median(larges):,.0f} {unit}",
-        f"{statistics.median(changes):+.0%} ({min(changes):+.0%} to {max(changes):+.0%})",
+        with_range(changes, "+.0%"),
     )
 
 

@@ -10,7 +10,7 @@ import statistics
 
 from faststream import AckPolicy
 from faststream.rabbit import Channel, RabbitBroker, RabbitQueue
-from measuring import BODY, PREFETCH, Stopwatch, heading, row
+from measuring import BODY, PREFETCH, Stopwatch, heading, row, with_range
 
 import unimq.aio
 from unimq.testing import start
@@ -80,7 +80,7 @@ def main():
         )
         ratios = [a / b for a, b in zip(ours, theirs, strict=True)]
         rates = (f"{statistics.median(side):,.0f}" for side in (ours, theirs))
-        row(work, *rates, f"{statistics.median(ratios):.1f} ({min(ratios):.1f} to {max(ratios):.1f})")
+        row(work, *rates, with_range(ratios, ".1f"))
 
 
 if __name__ == "__main__":

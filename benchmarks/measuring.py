@@ -1,6 +1,7 @@
 """What the benchmarks share."""
 
 import multiprocessing
+import statistics
 import threading
 
 import psutil
@@ -63,6 +64,10 @@ def peak_megabytes(work):
     finally:
         done.set()
     return max(samples)
+
+
+def with_range(values, form):
+    return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
 
 
 def compare(broker, what, first, second, unit="MB"):

@@ -17,7 +17,7 @@ from clients.activemq import Stompman, StompPy
 from clients.base import Unimq
 from clients.rabbitmq import AioPika, Kombu, KombuWithDedup, Pika
 from clients.rocketmq import Java, jvm
-from measuring import BODY, BROKERS, drain, heading, row
+from measuring import BODY, BROKERS, drain, heading, row, with_range
 
 import unimq
 from unimq.testing import start
@@ -117,8 +117,7 @@ def describe(work, ours, theirs, target):
             for side in (ours, theirs)
         ]
         form, goal, met = ".2f", target or "none", statistics.median(results) >= (target or 0)
-    median, least, most = (format(pick(results), form) for pick in (statistics.median, min, max))
-    return *figures, f"{median} ({least} to {most})", goal if met else f"{goal}, **missed**"
+    return *figures, with_range(results, form), goal if met else f"{goal}, **missed**"
 
 
 def main(brokers):
