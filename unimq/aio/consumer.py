@@ -101,7 +101,7 @@ class Consumer:
         except asyncio.CancelledError:
             # A thread cannot be stopped, so its message stays claimed until it ends.
             if (work := self._on_threads.get(job)) and not work.done():
-                work.add_done_callback(lambda _: self._finish_late(job, work))
+                work.add_done_callback(lambda done: self._finish_late(job, done))
             else:
                 self._helpers.submit(intake.interrupt, job)
             raise
