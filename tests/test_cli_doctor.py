@@ -7,7 +7,7 @@ import redis
 from test_cli_commands import cli
 
 import unimq
-from unimq.testing import start
+from unimq.testing import eventually, start
 from unimq_memory.broker import brokers
 from unimq_memory.connection import MemoryConnection
 
@@ -110,7 +110,8 @@ def test_redis_settings_are_judged_as_far_as_its_user_may_see_them(queues):
         admin.config_set("maxmemory-policy", "noeviction")
         admin.config_set("appendonly", "yes")
         assert verdicts("--strict") == (0, "ok", "ok", "ok")
-        assert admin.keys() == []
+        # The doctor's mark expires by itself, a millisecond after it is made.
+        eventually(lambda: not admin.keys())
         for forbidden, expected in [
             ("-config", (0, "ok", "ok", "ok")),
             ("-info", (0, "ok", "not checked", "not checked")),
