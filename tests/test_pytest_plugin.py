@@ -265,6 +265,19 @@ def pytest_unconfigure():
     assert (status, "left {}" in output) == (0, True), output
 
 
+def test_suite_cleans_up_what_its_child_processes_declare(project):
+    """A broker in memory would end with the child."""
+
+    def objects():
+        return {*server.ctl("list_queues", "name").split(), *server.ctl("list_exchanges", "name").split()}
+
+    with start("rabbitmq") as server:
+        before = objects()
+        status, output = project(*CONTRACT, "-k", "after_fork or trace_runs", f"--unimq-url={server.url}")
+        assert (status, "2 passed" in output) == (0, True), output
+        assert objects() == before
+
+
 def test_table_tells_outcomes_apart_and_merges_runs(project, python, tmp_path):
     (tmp_path / "conftest.py").write_text("from unimq_contract.conftest import *")
     code = """

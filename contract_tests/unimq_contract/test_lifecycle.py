@@ -124,7 +124,10 @@ def test_close_leaves_no_thread_or_socket(connect, redis_url, name):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-def test_after_fork_the_child_works_or_says_why_and_the_parent_is_unharmed(connect, server, redis_url, name):
+def test_after_fork_the_child_works_or_says_why_and_the_parent_is_unharmed(
+    connect, server, redis_url, name, declared_elsewhere
+):
+    declared_elsewhere(f"{name}-child")
     client = connect(dedup=redis_url)
     queue = client.queue(name)
     inbox = listen(queue)

@@ -24,7 +24,10 @@ def test_health_says_when_the_broker_is_out_of_reach(connect, server, name):
         assert consumer.health().problem == "it is closed"
 
 
-def test_trace_runs_through_each_attempt_and_on_and_metrics_count_each_fate(server, name):
+def test_trace_runs_through_each_attempt_and_on_and_metrics_count_each_fate(server, name, declared_elsewhere):
+    for style in ("threads", "asyncio"):
+        declared_elsewhere(f"{name}-{style}/g")
+        declared_elsewhere(f"{name}-{style}-next")
     command = [sys.executable, "-m", "unimq_contract.traced", name]
     run = subprocess.run(command, input=server.url, stdout=subprocess.PIPE, text=True, check=True)
     report = json.loads(run.stdout)
