@@ -110,6 +110,9 @@ class Intake(Pump):
             self.backlog.add_taken(job)
             self._forward(job, self.address, job.record)
 
+    def _await_settling(self, timeout: float) -> None:
+        self.backlog.wait_until_none_taken(timeout)
+
     def _on_session_end(self) -> None:
         # The broker delivers again what was not acknowledged, except to a broadcast.
         if not self._broadcast:

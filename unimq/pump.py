@@ -41,6 +41,9 @@ class Pump(ABC):
     def _quiet_for(self) -> float: ...
 
     @abstractmethod
+    def _await_settling(self, timeout: float) -> None: ...
+
+    @abstractmethod
     def _on_session_end(self) -> None: ...
 
     def start(self, timeout: float) -> None:
@@ -109,8 +112,11 @@ class Pump(ABC):
         while True:
             # Set before anything is looked at, so that whatever comes later rings the bell.
             self._asleep = True
-            stopping = self._stopping.is_set()
             self._deadline.reset(self._timeout)
+            if stopping := self._stopping.is_set():
+                # The last fetch may have sent a copy onward. Unacknowledged, its original would double it.
+                self._await_settling(self._deadline.left - GRACE)
+                self._deadline.reset(self._timeout)
             if self._acks and (stopping or time.monotonic() > self._acks_due_at):
                 self._acks_due_at = time.monotonic() + ACKS_MAY_GATHER
                 acks = [self._acks.popleft() for _ in range(len(self._acks))]
