@@ -94,10 +94,10 @@ def test_everything_arrives_as_it_was_even_if_the_move_is_killed_halfway(
     sms = topic.group("sms")
     bury(sms, topic, [Outgoing(b"\0dead", key="k", headers={"TAGS": "🙂"})])
     [letter] = dead(sms)
+    before_failing = time.time()
     with sms.consume(failing := Inbox(fail), retry=unimq.Retry(delay=WAIT)):
         topic.publish("retried", key="a.b", headers={"h": ""})
         eventually(lambda: failing.failures)
-    failed_at = time.time()
     topic.publish("delayed", delay=WAIT)
     topic.publish("next month", delay=29 * 86_400)
     topic.publish("expired", ttl=0.001)
@@ -126,7 +126,7 @@ def test_everything_arrives_as_it_was_even_if_the_move_is_killed_halfway(
     retried, delayed = texts.wait_for("retried"), texts.wait_for("delayed")
     assert (whole(retried), retried.attempt) == (whole(failing.failures[0][0]), 2)
     assert (
-        arrived_at["retried"] >= failed_at + WAIT - 1
+        arrived_at["retried"] >= before_failing + WAIT
         and arrived_at["delayed"] >= delayed.published_at.timestamp() + WAIT
     )
     assert sorted(until_marker(texts, new_topic)) == ["delayed", "ready", "retried"]

@@ -109,10 +109,10 @@ def test_retry_counts_attempts_and_ends_in_the_dead_letters(client, name):
 def test_dedup_filters_delay_and_expiry_apply(connect, name, redis_url):
     topic, wanted = connect(dedup=redis_url).topic(name), {"headers": {"wanted": 1}}
     group = topic.group("g", where="wanted = 1")
-    topic.publish("delayed", delay=1.5, **wanted)
     topic.publish("expired", delay=300, ttl=0.001, **wanted)
     topic.publish("unmatched")
     topic.publish_many([Outgoing("twice", id="same", **wanted)] * 2)
+    topic.publish("delayed", delay=1.5, **wanted)
     texts = []
     while "delayed" not in texts:
         [message] = take(group, 1)

@@ -162,11 +162,17 @@ def test_retry_keeps_its_count_when_the_consumer_is_killed_mid_backoff(client, n
 
 
 def test_close_lets_the_running_handler_finish_and_returns_the_rest(connect, name):
+    def outlast_the_start_of_closing(_):
+        started.set()
+        closing.wait(30)
+        eventually(lambda: not first.consumer.health())
+        time.sleep(0.3)
+
     started, closing = threading.Event(), threading.Event()
     queue = connect().queue(name)
     queue.publish_many(["running", "b", "c"])
     leaving = connect()
-    first = listen(leaving.queue(name), lambda _: (started.set(), closing.wait(30), time.sleep(0.3)))
+    first = listen(leaving.queue(name), outlast_the_start_of_closing)
     assert started.wait(30)
     closing.set()
     leaving.close()

@@ -32,6 +32,9 @@ def story(mq, style, name):
         topic.publish("confidential", id="flaky")
     for inbox in inboxes:
         inbox.wait(1)
+    # Closing waits for the mark, without which the copy would meet a live claim and wait.
+    inboxes[0].consumer.close()
+    listen(group, handler)
     topic.publish_many([unimq.Outgoing("", id="flaky"), unimq.Outgoing("", id="hopeless")])
     dead(group)
 
