@@ -16,7 +16,7 @@ from unimq.testing import eventually
 
 # Each handler lasts until its client begins to close, so a stop always meets a running one.
 APP = """
-import asyncio, os, unimq
+import asyncio, os, signal, threading, unimq, weakref
 from unimq.testing import eventually
 
 def say(text):
@@ -49,6 +49,11 @@ def crashes_once(mq):
 def loud(mq):
     mq.queue("jobs").publish("\\x1b[2J")
     mq.queue("jobs").consume(lambda message: exec("raise ValueError(message.text)"))
+
+def signalled_in_a_finalizer(mq):
+    weakref.finalize(set(), int, "a finalizer's own error")
+    weakref.finalize(set(), signal.raise_signal, signal.SIGTERM)
+    threading.Event().wait()
 
 wrapped = lambda mq: setup_async(mq)
 """
@@ -99,6 +104,13 @@ def test_run_lets_a_handler_finish_after_a_signal(spawn, setup, number):
     process.send_signal(number)
     assert (process.stdout.read(), process.stderr.read()) == (f"handled {process.pid}\n", "")
     assert process.wait() == 0
+
+
+def test_signal_that_lands_in_a_finalizer_still_stops_a_command(spawn):
+    process = spawn("run", "app:signalled_in_a_finalizer")
+    _, errors = process.communicate(timeout=60)
+    assert process.returncode == 0
+    assert "a finalizer's own error" in errors and "KeyboardInterrupt" not in errors
 
 
 @pytest.mark.parametrize(("setup", "kill"), [("setup", os.killpg), ("setup_async", os.kill)])

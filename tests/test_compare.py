@@ -180,7 +180,8 @@ def test_objects_that_stay_behind_are_named_and_spoil_no_result(monkeypatch, cap
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
 def test_what_was_measured_before_a_signal_is_saved(compare, tmp_path, number):
-    command = [sys.executable, "-m", "unimq.cli", "compare", "memory", *SMALL, "--json=r.json"]
+    # Under -m, Python replaces the exit code with a SIGINT if the interruption passed through an exec().
+    command = [Path(sys.executable).with_name("unimq"), "compare", "memory", *SMALL, "--json=r.json"]
     # The tests themselves may run under nohup.
     heeding = partial(signal.signal, number, signal.SIG_DFL)
     with subprocess.Popen(

@@ -2,7 +2,9 @@
 
 import io
 import re
+import signal
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
@@ -28,6 +30,9 @@ def ending() -> Iterator[None]:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A message may be in a script that the terminal's encoding lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
+    usual_hook = sys.unraisablehook
+    if sys.platform != "win32":
+        sys.unraisablehook = _repeat_a_dropped_interruption
     try:
         yield
     except (KeyboardInterrupt, typer.Abort):
@@ -39,6 +44,21 @@ def ending() -> Iterator[None]:
         if not hasattr(error, "format_message"):
             raise
         _fail(f"{_CREDENTIALS.sub('***@', error.format_message()).rstrip('.')}. See --help", 2)
+    finally:
+        sys.unraisablehook = usual_hook
+
+
+def _repeat_a_dropped_interruption(dropped: "sys.UnraisableHookArgs") -> None:
+    """Python drops what a finalizer raises, and a signal's handler can run inside one."""
+    if dropped.exc_type is not KeyboardInterrupt or threading.current_thread() is not threading.main_thread():
+        sys.__unraisablehook__(dropped)
+        return
+    # The first may have been a SIGTERM to a background job, which ignores SIGINT.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    # Not at once, because what this hook raises is dropped too.
+    later = threading.Timer(0.1, signal.pthread_kill, (threading.get_ident(), signal.SIGINT))
+    later.daemon = True
+    later.start()
 
 
 def _fail(problem: str, code: int) -> NoReturn:
