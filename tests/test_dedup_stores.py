@@ -53,7 +53,7 @@ def test_redis_failures_are_unimq_errors_with_no_password():
 
 
 @pytest.mark.parametrize("has_ids", [True, False])
-def test_acknowledgements_do_not_wait_for_a_stuck_handler(monkeypatch, has_ids):
+def test_acknowledgements_do_not_wait_for_a_stuck_handler(monkeypatch, memory_url, has_ids):
     """With so long a heartbeat, nothing else would send them."""
     acked, may_end = [], threading.Event()
     monkeypatch.setattr(MemoryConnection, "ack", lambda _, receipts: acked.extend(receipts))
@@ -61,7 +61,7 @@ def test_acknowledgements_do_not_wait_for_a_stuck_handler(monkeypatch, has_ids):
         monkeypatch.setattr("unimq._api.outgoing.new_id", str)
         for module in ("subscription", "fetch_loop"):
             monkeypatch.setattr(f"unimq._engine.{module}.ACKS_MAY_GATHER", 600)
-    with unimq.connect(f"memory://acks-{has_ids}?heartbeat=600", dedup="memory://acks") as client:
+    with unimq.connect(memory_url, dedup="memory://acks") as client:
         queue = client.queue("jobs")
         queue.publish_many(range(50))
         queue.consume(lambda message: message.json() < 5 or may_end.wait(60), prefetch=50)
