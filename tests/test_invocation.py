@@ -78,8 +78,10 @@ def test_health_is_false_once_any_thread_that_a_consumer_needs_has_died(
         monkeypatch.setattr(Scheduler, "remove", die)
         monkeypatch.setattr(Scheduler, "put_back", die)
     queue.publish("x")
-    assert eventually(lambda: consumer.health().problem) == problem
-    consumer.close(0)
+    # A worker reports its fault a moment before it dies of it.
+    eventually(lambda: consumer.health().problem == problem)
+    assert not consumer.health()
+    mq.close(0)
 
 
 def test_exit_that_a_signal_raises_between_handlers_ends_the_loop(memory_url, monkeypatch):
