@@ -6,6 +6,7 @@ import json
 import logging
 import sys
 import threading
+from contextlib import suppress
 
 import pytest
 
@@ -15,6 +16,7 @@ from unimq._engine import settlement
 from unimq._engine.crashes import CrashWatch
 from unimq._engine.scheduler import Scheduler
 from unimq.dedup.memory import MemoryStore
+from unimq.record import new_id
 from unimq.testing import Inbox, eventually
 from unimq_contract.blocking import connecting
 from unimq_contract.support import fail, until_marker
@@ -111,6 +113,48 @@ def test_log_handler_can_close_the_client_on_a_dead_letter(connect):
         log.removeFilter(close)
     queue = connect().queue("jobs")
     assert (queue.depth(), queue.dead_letters.depth()) == (4, 1)
+
+
+@pytest.mark.parametrize(
+    ("owner", "step", "thread"),
+    [
+        (MemoryStore, "claim", "unimq-dedup"),
+        (MemoryConnection, "ping", "unimq-heartbeat"),
+        (MemoryConnection, "count", "caller"),
+    ],
+)
+def test_log_handler_can_close_the_client_on_an_outage(monkeypatch, owner, step, thread):
+    def away(*_):
+        raise unimq.Unavailable("away")
+
+    def count():
+        with suppress(unimq.Error):
+            client.queue("jobs").depth()
+
+    def close(record):
+        if record.threadName == thread and not outcomes:
+            try:
+                outcomes.append(client.close())
+            except Exception as error:
+                outcomes.append(error)
+        return True
+
+    url, log, outcomes = f"memory://{new_id()}", logging.getLogger("unimq"), []
+    client = unimq.connect(f"{url}?heartbeat=1", dedup=url)
+    other = unimq.connect(f"{url}?heartbeat=3600", dedup="")
+    other.queue("jobs").publish("opens its connection")
+    client.queue("jobs").consume(Inbox())
+    log.addFilter(close)
+    try:
+        monkeypatch.setattr(owner, step, away)
+        other.queue("jobs").publish("x")
+        if thread == "caller":
+            threading.Thread(target=count, name=thread, daemon=True).start()
+        assert eventually(lambda: outcomes) == [None]
+    finally:
+        other.close()
+        log.removeFilter(close)
+    client.run()
 
 
 def test_stop_iteration_in_a_handler_is_recorded_as_itself(client):

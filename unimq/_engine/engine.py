@@ -9,6 +9,7 @@ from typing import TypeVar
 from unimq._engine.claims import Claims
 from unimq._engine.connections import GRACE, Connector, SharedConnection, hang_up
 from unimq._engine.crashes import Tallies
+from unimq._engine.events import inside_log_call
 from unimq._engine.invocation import handled_here
 from unimq._engine.receiver import Receiver
 from unimq._engine.send_queue import SendQueue
@@ -238,8 +239,8 @@ class Engine:
             subscription.loop.join()
 
     def _outside_callbacks(self, action: Callable[[], None]) -> None:
-        """A handler or a future's callback cannot wait for its own thread to end."""
-        if self.handled_here or self.send_queue.is_own_thread:
+        """A handler, a future's callback or a log handler cannot wait for its own thread to end."""
+        if self.handled_here or self.send_queue.is_own_thread or inside_log_call():
             threading.Thread(target=action, name="unimq-close", daemon=False).start()
         else:
             action()

@@ -1,6 +1,7 @@
 """Telling what happens: to the log, and to the tools that observe this process."""
 
 import logging
+import threading
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,14 +11,29 @@ from unimq._model.address import Address
 from unimq._model.errors import Error, Unavailable
 
 
+class _ThisThread(threading.local):
+    open_log_calls = 0
+
+
+_this_thread = _ThisThread()
+
+
+def inside_log_call() -> bool:
+    """An application's filter or handler is running here, perhaps under one of our locks."""
+    return _this_thread.open_log_calls > 0
+
+
 class _Log(logging.LoggerAdapter[logging.Logger]):
     """An application's filter or handler that raises must not end the thread that was logging."""
 
     def log(self, level: int, msg: object, *args: object, **options: Any) -> None:
+        _this_thread.open_log_calls += 1
         try:
             self.logger.log(level, msg, *args, stacklevel=2, **options)
         except Exception:
             traceback.print_exc()
+        finally:
+            _this_thread.open_log_calls -= 1
 
 
 log = _Log(logging.getLogger("unimq"))
