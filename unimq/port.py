@@ -226,7 +226,8 @@ class Connection(ABC):
     def update_note(self, address: Address, change: Callable[[str], str]) -> None:
         """Replace the note by what `change` makes of it, with no other update in between.
 
-        `change` may be called more than once. A note of 100,000 bytes must fit.
+        `change` may be called more than once, and may have taken effect though `Unavailable` is raised,
+        so it must be safe to apply twice. A note of 100,000 bytes must fit.
         """
         raise Unsupported(f"{self.endpoint} cannot keep a note")
 
