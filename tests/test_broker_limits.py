@@ -12,12 +12,15 @@ import pytest
 
 import unimq
 from unimq._engine.connections import Connector
+from unimq.admin import Admin
 from unimq.port import Deadline
 from unimq.testing import Inbox, eventually, maven, start
 from unimq.testing.cleanup import cleaning_up
 from unimq_activemq.server import VERSION, jars
 from unimq_contract.support import bury, listen, until_marker
 from unimq_pytest import shared_servers
+from unimq_rocketmq import admin as rocketmq_admin
+from unimq_rocketmq import names
 from unimq_rocketmq.remoting import Code
 
 pytestmark = [pytest.mark.xdist_group("security"), pytest.mark.filterwarnings("ignore::DeprecationWarning")]
@@ -224,6 +227,33 @@ def test_group_comes_back_when_its_activemq_queue_is_deleted(tmp_path):
         local = ["-Dactivemq.idgenerator.hostname=localhost", "-Dactivemq.idgenerator.localport=1"]
         command = ["java", *local, "-cp", maven.classpath(*jars(VERSION)), source, server.openwire_url]
         check_group_comes_back(server.url, lambda: subprocess.run(command, check=True))
+
+
+def test_rocketmq_keeps_a_count_of_crashes_from_the_neighbours_that_share_its_slots(request):
+    """Tokens that end alike have the same two slots."""
+    killer, second, third = (digit * 16 + "0" * 14 + "07" for digit in "abc")
+    name = os.urandom(8).hex()
+    with Admin(shared_servers(request.config).url("rocketmq")) as admin:
+        admin.client.queue(name)
+        address = admin.address(name)
+
+        def store_as_format_1_did(connection):
+            topic, group = names.target(address.dead_letters), names.consumer_group(address)
+            channel = connection.cluster.channel(connection.cluster.route(topic)[0].address)
+            rocketmq_admin.set_offset(channel, group, topic, 1007, 0xAAAAAAAAAAAA * 256 + 2)
+
+        def counts_after(token, count):
+            admin.call(lambda connection: connection.set_tally(address, token, count))
+            return admin.call(lambda it: [it.tally(address, each) for each in (killer, second, third)])
+
+        admin.call(store_as_format_1_did)
+        assert counts_after(second, 1) == [2, 1, 0]
+        assert counts_after(third, 1) == [2, 0, 1]
+        assert counts_after(second, 0) == [2, 0, 1]
+        assert counts_after(killer, 3) == [3, 0, 1]
+        assert counts_after(killer, 0) == [0, 0, 1]
+        assert counts_after(third, 2) == [0, 0, 2]
+        assert counts_after(third, 0) == [0, 0, 0]
 
 
 def test_rocketmq_master_that_is_down_fails_only_its_own_order_keys():

@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -97,13 +98,19 @@ def write_group(channel: Channel, group: str, settings: dict[str, Any], topic: s
 
 
 def group_offsets(channel: Channel, group: str, topic: str, queues: int) -> list[int | None]:
-    return [get_offset(channel, group, topic, queue) for queue in range(queues)]
+    return get_offsets(channel, group, topic, range(queues))
 
 
 def get_offset(channel: Channel, group: str, topic: str, queue: int) -> int | None:
-    fields = {"consumerGroup": group, "topic": topic, "queueId": queue, "setZeroIfNotFound": "false"}
-    reply = channel.call(Code.GET_OFFSET, fields)
-    return None if reply.status == Status.NO_OFFSET else int(reply.ok().fields["offset"])
+    return get_offsets(channel, group, topic, [queue])[0]
+
+
+def get_offsets(channel: Channel, group: str, topic: str, queues: Iterable[int]) -> list[int | None]:
+    fields = {"consumerGroup": group, "topic": topic, "setZeroIfNotFound": "false"}
+    replies = channel.call_each(Code.GET_OFFSET, [{**fields, "queueId": queue} for queue in queues])
+    return [
+        None if reply.status == Status.NO_OFFSET else int(reply.ok().fields["offset"]) for reply in replies
+    ]
 
 
 def set_offset(channel: Channel, group: str, topic: str, queue: int, offset: int) -> None:

@@ -9,9 +9,8 @@ from unimq_rocketmq import admin, names, notes, pull, sending, timers
 from unimq_rocketmq.cluster import Cluster
 from unimq_rocketmq.polling import Poller
 from unimq_rocketmq.pop import Pop
-from unimq_rocketmq.remoting import Channel
+from unimq_rocketmq.tallies import Tally
 
-_TALLY_SLOTS = 256
 #: An idle broker needs up to 4 s, and a busy one longer.
 _TO_NOTICE_A_LAPSE = 15
 _CONFIRMS = {
@@ -67,19 +66,11 @@ class RocketMQConnection(Connection):
     def time_to_return(self, address: Address) -> float:
         return 0 if address.ordered else self.endpoint.patience + _TO_NOTICE_A_LAPSE
 
-    def _tally_place(self, address: Address, token: str) -> tuple[Channel, str, str, int]:
-        """A tally is the group's offset in a queue that the dead letters' topic does not have."""
-        topic = names.target(address.dead_letters)
-        channel = self.cluster.channel(self.cluster.route(topic)[0].address)
-        return channel, names.consumer_group(address), topic, 1000 + int(token[-8:], 16) % _TALLY_SLOTS
-
     def tally(self, address: Address, token: str) -> int:
-        # Tokens share the slots, so part of the token is stored beside the count.
-        owner, count = divmod(admin.get_offset(*self._tally_place(address, token)) or 0, 256)
-        return count if owner == int(token[:12], 16) else 0
+        return Tally(self.cluster, address, token).count
 
     def set_tally(self, address: Address, token: str, count: int) -> None:
-        admin.set_offset(*self._tally_place(address, token), int(token[:12], 16) * 256 + count)
+        Tally(self.cluster, address, token).set(count)
 
     def note(self, address: Address) -> str:
         return notes.read(self.cluster, address)
