@@ -156,7 +156,8 @@ def test_full_window_and_reconnect_do_not_block_the_loop(relay, client, name, ca
             await publishing
             while not consumer.health():
                 await asyncio.sleep(0.05)
-            return await asyncio.gather(*futures)
+            # In debug mode, `gather` itself would hold the loop while it takes a traceback for each.
+            return [await future for future in futures]
 
     caplog.set_level(logging.WARNING, "asyncio")
     ids = asyncio.run(main(), debug=True)
