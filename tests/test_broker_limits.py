@@ -254,6 +254,8 @@ def test_rocketmq_keeps_a_count_of_crashes_from_the_neighbours_that_share_its_sl
         assert counts_after(killer, 0) == [0, 0, 1]
         assert counts_after(third, 2) == [0, 0, 2]
         assert counts_after(third, 0) == [0, 0, 0]
+        admin.call(lambda connection: connection.set_tally(address, killer, 1))
+        assert counts_after(third, 1) == [1, 0, 1]
 
 
 def test_rocketmq_master_that_is_down_fails_only_its_own_order_keys():

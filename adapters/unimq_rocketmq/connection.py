@@ -24,6 +24,7 @@ class RocketMQConnection(Connection):
         super().__init__(endpoint, deadline)
         self.cluster = Cluster(endpoint, deadline)
         self._poller: Poller[Any] | None = None
+        self._last_tally: Tally | None = None
 
     def open(self) -> None:
         self.cluster.ping()
@@ -67,10 +68,14 @@ class RocketMQConnection(Connection):
         return 0 if address.ordered else self.endpoint.patience + _TO_NOTICE_A_LAPSE
 
     def tally(self, address: Address, token: str) -> int:
-        return Tally(self.cluster, address, token).count
+        self._last_tally = Tally(self.cluster, address, token)
+        return self._last_tally.count
 
     def set_tally(self, address: Address, token: str, count: int) -> None:
-        Tally(self.cluster, address, token).set(count)
+        # If another token came in between, it may have taken the slot that was free.
+        if not (self._last_tally and self._last_tally.name == (address, token)):
+            self._last_tally = Tally(self.cluster, address, token)
+        self._last_tally.set(count)
 
     def note(self, address: Address) -> str:
         return notes.read(self.cluster, address)

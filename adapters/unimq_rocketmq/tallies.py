@@ -21,16 +21,17 @@ class _Slot(NamedTuple):
 
 
 class Tally:
-    """One token's count, as the broker has it now."""
+    """One token's count, as it was read from the broker or last set."""
 
     def __init__(self, cluster: Cluster, address: Address, token: str) -> None:
+        self.name = address, token
         self._group, self._topic = names.consumer_group(address), names.target(address.dead_letters)
-        self._channel = cluster.channel(cluster.route(self._topic)[0].address)
+        self._cluster, self._master = cluster, cluster.route(self._topic)[0].address
         self._owner = int(token[:12], 16)
         first = int(token[-8:], 16)
         second = first + 1 + int(token[-16:-8], 16) % (_SLOTS - 1)
         queues = [_FIRST_QUEUE + number % _SLOTS for number in (first, second)]
-        offsets = admin.get_offsets(self._channel, self._group, self._topic, queues)
+        offsets = admin.get_offsets(cluster.channel(self._master), self._group, self._topic, queues)
         slots = [_Slot(q, *divmod(offset or 0, _COUNTS)) for q, offset in zip(queues, offsets, strict=True)]
         own = [slot for slot in slots if slot.owner == self._owner and slot.tally]
         # If others use both, the message that has killed fewer consumers gives way.
@@ -39,5 +40,6 @@ class Tally:
 
     def set(self, count: int) -> None:
         if count != self.count:
-            offset = self._owner * _COUNTS + count
-            admin.set_offset(self._channel, self._group, self._topic, self._queue, offset)
+            channel, offset = self._cluster.channel(self._master), self._owner * _COUNTS + count
+            admin.set_offset(channel, self._group, self._topic, self._queue, offset)
+            self.count = count
