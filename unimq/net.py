@@ -3,13 +3,12 @@
 import selectors
 import socket
 import ssl
-import time
 from collections.abc import Callable
 from contextlib import suppress
 
 from unimq._model.errors import ConfigError, Error, Unavailable
 from unimq._model.url import Endpoint
-from unimq.port import Deadline
+from unimq.port import Deadline, steady_time
 
 _WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 #: From 128 KiB on, malloc maps fresh memory for each read, which costs five times what a small read does.
@@ -36,7 +35,7 @@ class Stream:
     ) -> None:
         self.peer = peer
         self.incoming = bytearray()
-        self.heard_at = self.spoke_at = time.monotonic()
+        self.heard_at = self.spoke_at = steady_time()
         self.failure: Error | None = None
         self._socket = sock
         self._selector = selector
@@ -47,7 +46,7 @@ class Stream:
 
     def write(self, data: bytes) -> None:
         self._outgoing += data
-        self.spoke_at = time.monotonic()
+        self.spoke_at = steady_time()
         self.move(selectors.EVENT_WRITE)
 
     def move(self, events: int) -> None:
@@ -60,7 +59,7 @@ class Stream:
                 del self._outgoing[: self._socket.send(self._outgoing)]
                 if self._watching_writes:
                     # A full buffer drains only because the peer reads it.
-                    self.heard_at = time.monotonic()
+                    self.heard_at = steady_time()
         except _WOULD_BLOCK:
             pass
         except OSError as error:
@@ -79,7 +78,7 @@ class Stream:
         if not data:
             raise ConnectionResetError("the other end closed it")
         self.incoming += data
-        self.heard_at = time.monotonic()
+        self.heard_at = steady_time()
         if self._quick_acks and _QUICKACK:
             # A broker that leaves Nagle's algorithm on would stall 40 ms for our delayed ACK.
             self._socket.setsockopt(socket.IPPROTO_TCP, _QUICKACK, 1)
@@ -123,7 +122,7 @@ class Network:
 
     def wait(self, stream: Stream, parse: Callable[[], None], done: Callable[[], object]) -> None:
         """Wait for an answer. A peer that stays silent is given up before the deadline."""
-        began = time.monotonic()
+        began = steady_time()
         parse()
         while not done():
             self.check(stream, began)
@@ -132,10 +131,10 @@ class Network:
 
     def check(self, stream: Stream, since: float = 0) -> None:
         patience = self._endpoint.patience
-        if time.monotonic() - max(stream.heard_at, since) > patience:
+        if steady_time() - max(stream.heard_at, since) > patience:
             # This thread may have been the slow one, so look once more.
             stream.move(selectors.EVENT_READ)
-            if time.monotonic() - stream.heard_at > patience:
+            if steady_time() - stream.heard_at > patience:
                 stream.close(Unavailable(f"{stream.peer} has been silent for {patience:g} s"))
         if stream.failure:
             raise stream.failure

@@ -1,13 +1,12 @@
 """The port between the core and a broker. An adapter moves bytes, maps names and classifies errors."""
 
 import math
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Self, TypeVar
 
 from unimq._model.address import Address
-from unimq._model.clock import Clock
+from unimq._model.clock import Clock, steady_time
 from unimq._model.errors import ConfigError, Error, Refused, Unavailable, Unsupported
 from unimq._model.url import Endpoint
 from unimq.record import Record, new_id
@@ -24,15 +23,18 @@ __all__ = [
     "Depth",
     "Endpoint",
     "Error",
+    "Loss",
     "Missing",
     "NoteQueue",
     "Refused",
+    "StoredWeakly",
     "TakeWaiting",
     "Unavailable",
     "Unsupported",
     "Wanted",
     "is_stand_in",
     "stand_in",
+    "steady_time",
 ]
 
 F = TypeVar("F")
@@ -47,6 +49,13 @@ ORDERED_WINDOW = 256
 
 class Missing(ConfigError):
     """The address does not exist on the broker. The core declares it, if it may, and tries again."""
+
+
+class StoredWeakly(Unavailable):
+    """The broker has the message, but has not flushed or copied it as its settings demand.
+
+    `send` returns it by index. Sending the message again would only add a copy, so the core never does.
+    """
 
 
 class Depth(int):
@@ -73,18 +82,18 @@ class Deadline:
     """When the call in progress must end. Another thread may bring it forward."""
 
     def __init__(self, seconds: float) -> None:
-        self._at, self._last = time.monotonic() + seconds, math.inf
+        self._at, self._last = steady_time() + seconds, math.inf
 
     def reset(self, seconds: float) -> None:
-        self._at = time.monotonic() + seconds
+        self._at = steady_time() + seconds
 
     def end_within(self, seconds: float) -> None:
         """Bound this call and every later one."""
-        self._last = min(self._last, time.monotonic() + seconds)
+        self._last = min(self._last, steady_time() + seconds)
 
     @property
     def left(self) -> float:
-        left = (self._at if self._at < self._last else self._last) - time.monotonic()
+        left = (self._at if self._at < self._last else self._last) - steady_time()
         return left if left > 0 else 0.0
 
     def slice(self, problem: str) -> float:
@@ -103,6 +112,17 @@ class Delivery(NamedTuple):
     redelivered: bool | None = False
     #: It comes out of a waiting place of the adapter's, and only needs sending to its address again.
     in_transit: bool = False
+
+
+class Loss(NamedTuple):
+    """Messages that the broker has thrown away before anybody settled them."""
+
+    #: 0 if the broker does not show how many.
+    messages: int
+    #: What the broker did, and the remedy.
+    cause: str
+    #: They were the source's dead letters.
+    dead: bool = False
 
 
 def stand_in(method: F) -> F:
@@ -185,6 +205,20 @@ class Connection(ABC):
         The core asks after each `fetch`, about earlier ones, and never acknowledges these. On an ordered
         address, taking back a delivery takes back all that share its `order_key`.
         """
+        return ()
+
+    @stand_in
+    def give_back(self, keep: Collection[Any]) -> None:
+        """Return every unacknowledged delivery to the broker, fetched or not, except the receipts in `keep`.
+
+        The window is then 0: nothing more arrives until `fetch` is called with a `prefetch` above 0, which
+        need not count what was kept. The core never calls it for an ordered source's messages or a broadcast.
+        """
+        raise Unsupported(f"{self.endpoint} cannot take messages back from a consumer")
+
+    @stand_in
+    def losses(self) -> Sequence[Loss]:
+        """What the subscription has found lost since the last call. The core asks after each `fetch`."""
         return ()
 
     @stand_in

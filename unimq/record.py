@@ -27,6 +27,10 @@ class Record:
     failed_at: int = 0
     #: The replay or purge that last moved it, which must not move it again.
     sweep: str = ""
+    #: How often a consumer has passed it on, because only another consumer's filter matches it.
+    passes: int = 0
+    #: Set if a handler published it under the ID that it was handling: its source's path, and a token.
+    echo: str = ""
     #: Why it could not be decoded. Never stored.
     unreadable: str = ""
 

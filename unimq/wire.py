@@ -21,6 +21,7 @@ _TEXT = {
     "unimq_reason": "reason",
     "unimq_error": "error",
     "unimq_sweep": "sweep",
+    "unimq_echo": "echo",
 }
 _NUMBERS = {
     "unimq_published_at": "published_at",
@@ -28,6 +29,7 @@ _NUMBERS = {
     "unimq_due": "due",
     "unimq_expires": "expires",
     "unimq_failed_at": "failed_at",
+    "unimq_passes": "passes",
 }
 _SEPARATOR = b"\xff"  # never part of UTF-8
 _SPILL_CHARS = 8000
@@ -51,6 +53,8 @@ def pack(
         fields["unimq_expires"] = str(record.expires)
     if record.failed_at:
         fields["unimq_failed_at"] = str(record.failed_at)
+    if record.passes:
+        fields["unimq_passes"] = str(record.passes)
     texts = [(_ESCAPED + n if n.startswith(_OURS) else n, v) for n, v in record.headers.items()]
     for name, value in (
         ("unimq_id", "" if has_id else record.id),
@@ -60,6 +64,7 @@ def pack(
         ("unimq_reason", record.reason),
         ("unimq_error", record.error),
         ("unimq_sweep", record.sweep),
+        ("unimq_echo", record.echo),
     ):
         if value:
             texts.append((name, value))

@@ -1,6 +1,5 @@
 """The port, on ActiveMQ Classic."""
 
-import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -17,6 +16,7 @@ from unimq.port import (
     Unsupported,
     Wanted,
     stand_in,
+    steady_time,
 )
 from unimq.record import Record, new_id, now_ms
 from unimq_activemq import codec, names, notes
@@ -66,8 +66,8 @@ class ActiveMQConnection(Connection):
         self.session.write("SEND", {"destination": queue, "persistent": "true", SEED: token})
         self.session.confirm()
         # If it is behind a backlog or goes to a consumer, that consumer drops it.
-        end = time.monotonic() + 0.05
-        while not taken and time.monotonic() < end:
+        end = steady_time() + 0.05
+        while not taken and steady_time() < end:
             self.session.idle(0.01)
         self.session.unsubscribe(subscription)
         self.session.confirm()
@@ -133,12 +133,12 @@ class ActiveMQConnection(Connection):
 
     def count(self, address: Address, wanted: Wanted | None) -> Depth:
         """A browse is the only way, and the broker may end one early without saying so."""
-        count, end = 0, time.monotonic() + self.deadline.left / 2
+        count, end = 0, steady_time() + self.deadline.left / 2
 
         def visit(headers: dict[str, str], body: bytes) -> bool:
             nonlocal count
             count += not wanted or wanted(codec.decode(headers, body))
-            return time.monotonic() > end
+            return steady_time() > end
 
         self._browse(names.destination(address), visit)
         return Depth(count, "at least")
@@ -164,15 +164,15 @@ class ActiveMQConnection(Connection):
             session.subscribe(queue, lambda *frame: arrived.append(frame), options) for queue in queues
         ]
         session.confirm()
-        heard_at = time.monotonic()
-        while arrived or time.monotonic() - heard_at < 0.3:
+        heard_at = steady_time()
+        while arrived or steady_time() - heard_at < 0.3:
             session.idle(0 if arrived else 0.05)
             if arrived:
                 take([codec.decode(*frame) for frame in arrived])
                 for headers, _ in arrived:
                     session.write("ACK", {"id": headers["ack"]}, receipt=False)
                 arrived.clear()
-                heard_at = time.monotonic()
+                heard_at = steady_time()
         for subscription in subscriptions:
             session.unsubscribe(subscription)
         held: list[None] = []

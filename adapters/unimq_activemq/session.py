@@ -6,7 +6,6 @@ heartbeats in one read, and logs passwords and bodies at DEBUG level.
 
 import itertools
 import re
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +13,7 @@ from stomp.protocol import Protocol12
 from stomp.utils import Frame, convert_frame
 
 from unimq.net import Network, Stream
-from unimq.port import Deadline, Endpoint, Error, Refused, Unavailable
+from unimq.port import Deadline, Endpoint, Error, Refused, Unavailable, steady_time
 from unimq_activemq.frames import NotStomp, parse, split_frames
 
 OnMessage = Callable[[dict[str, str], bytes], None]
@@ -84,7 +83,7 @@ class Session:
 
     def idle(self, timeout: float) -> None:
         beat = self._endpoint.heartbeat / 2
-        if time.monotonic() - self._stream.spoke_at > beat:
+        if steady_time() - self._stream.spoke_at > beat:
             self._unsent.append(b"\n")
         self.flush()
         self.network.idle(min(timeout, beat))

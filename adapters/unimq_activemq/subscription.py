@@ -8,11 +8,10 @@ equally long, so the oldest is always the next.
 import heapq
 import itertools
 import logging
-import time
 from collections.abc import Sequence
 from functools import partial
 
-from unimq.port import ORDERED_WINDOW, Address, Delivery
+from unimq.port import ORDERED_WINDOW, Address, Delivery, steady_time
 from unimq.record import now_ms
 from unimq_activemq import codec, names
 from unimq_activemq.session import Session
@@ -38,7 +37,7 @@ class Subscription:
         self._destination = names.destination(address)
         self._exclusive = address.ordered and not address.dead
         self._check_every = check_every
-        self._touched_at = time.monotonic()
+        self._touched_at = steady_time()
         self._window = self._unacked = self._since_prompt = 0
         self._warned = False
         self._arrived: list[Delivery] = []
@@ -89,8 +88,8 @@ class Subscription:
                 self._widen(max(prefetch - self._window, self._window))
             wants_page = self._since_prompt >= _PAGE // 2 and self._window > _PAGE
             # A group's queue that an operator deleted collects nothing until someone names it again.
-            if wants_page or time.monotonic() - self._touched_at > self._check_every:
-                self._since_prompt, self._touched_at = 0, time.monotonic()
+            if wants_page or steady_time() - self._touched_at > self._check_every:
+                self._since_prompt, self._touched_at = 0, steady_time()
                 touch(self._session, self._destination)
         if self._waiting:
             timeout = min(timeout, max(0, self._waiting[0][0] - now_ms()) / 1000)

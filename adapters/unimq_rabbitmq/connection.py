@@ -19,6 +19,7 @@ from unimq.port import (
     Refused,
     TakeWaiting,
     Wanted,
+    steady_time,
 )
 from unimq.record import Record, now_ms
 from unimq_rabbitmq import codec, names, notes, topology
@@ -40,7 +41,7 @@ class RabbitMQConnection(Connection):
         self._writer: Writer | None = None
         self._wait_queues: set[str] = set()
         self._subscription: tuple[Address, Reader] | None = None
-        self._bound_at = time.monotonic()
+        self._bound_at = steady_time()
 
     def open(self) -> None:
         self.session.open()
@@ -65,13 +66,13 @@ class RabbitMQConnection(Connection):
             )
         queue = names.queue(address)
         places = [self._wait_queue(address, r.due) or queue if r.due else queue for r in records]
-        end = time.monotonic() + min(_TO_START, self.deadline.left / 2)
+        end = steady_time() + min(_TO_START, self.deadline.left / 2)
         try:
             while True:
                 encoded = (codec.encode(r, routed_by_key=False) for r in records)
                 refused = self._publish("", ((p, *e) for p, e in zip(places, encoded, strict=True)))
                 # An empty queue that takes nothing may be one that another client is still creating.
-                if len(refused) < len(records) or self._ready(places[0]) or time.monotonic() > end:
+                if len(refused) < len(records) or self._ready(places[0]) or steady_time() > end:
                     return refused
                 time.sleep(0.05)
         except Missing:
@@ -111,12 +112,12 @@ class RabbitMQConnection(Connection):
         reader = Reader(self.session, names.queue(address))
         reader.widen(self._peek_window(address, limit, count))
         records: list[Record] = []
-        seen, heard_at = 0, time.monotonic()
+        seen, heard_at = 0, steady_time()
         while seen < min(count, reader.window):
             if deliveries := reader.fetch(self.deadline.slice(f"looking at {address} took too long")):
                 records += [delivery.record for delivery in deliveries[: limit - len(records)]]
-                seen, heard_at = seen + len(deliveries), time.monotonic()
-            elif time.monotonic() - heard_at > 2:
+                seen, heard_at = seen + len(deliveries), steady_time()
+            elif steady_time() - heard_at > 2:
                 # Another consumer has taken the rest.
                 break
         reader.close()
@@ -186,8 +187,8 @@ class RabbitMQConnection(Connection):
         address, reader = self._subscription
         if prefetch > reader.window and (address.dead or not address.ordered):
             reader.widen(min(max(prefetch - reader.window, reader.window), WIDEST))
-        if time.monotonic() - self._bound_at > self.endpoint.patience:
-            self._bound_at = time.monotonic()
+        if steady_time() - self._bound_at > self.endpoint.patience:
+            self._bound_at = steady_time()
             # Deleting an exchange removes its bindings, and no consumer is told.
             if address.kind != "queue" and not address.dead:
                 with suppress(Refused):

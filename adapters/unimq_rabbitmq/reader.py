@@ -1,10 +1,9 @@
 """One channel that consumes from one queue."""
 
-import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from unimq.port import Delivery, Error, Unavailable
+from unimq.port import Delivery, Error, Unavailable, steady_time
 from unimq_rabbitmq import codec
 from unimq_rabbitmq.session import Channel, Session
 
@@ -52,11 +51,11 @@ class Reader:
         return arrived
 
     def until_silence(self) -> Iterator[list[Delivery]]:
-        heard_at = time.monotonic()
-        while time.monotonic() - heard_at < 0.3:
+        heard_at = steady_time()
+        while steady_time() - heard_at < 0.3:
             if deliveries := self.fetch(0.05):
                 yield deliveries
-                heard_at = time.monotonic()
+                heard_at = steady_time()
 
     def _check(self) -> None:
         try:
@@ -88,8 +87,8 @@ class Reader:
         """Return once the queue has the unacknowledged messages back."""
         consumers = self._channel.call("queue_declare", self.queue, passive=True).consumer_count
         self.leave()
-        end = time.monotonic() + 0.5
+        end = steady_time() + 0.5
         while self._session.call("queue_declare", self.queue, passive=True).consumer_count >= consumers:
-            if time.monotonic() > end:
+            if steady_time() > end:
                 return
             self._session.turn(0.002)

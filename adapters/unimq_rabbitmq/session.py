@@ -1,7 +1,6 @@
 """A pika `SelectConnection` whose loop is turned by the thread that waits on it."""
 
 import math
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -11,7 +10,7 @@ import pika.exceptions
 from pika.adapters.select_connection import IOLoop
 
 from unimq import net
-from unimq.port import Deadline, Endpoint, Error, Missing, Refused, Unavailable
+from unimq.port import Deadline, Endpoint, Error, Missing, Refused, Unavailable, steady_time
 from unimq_rabbitmq.shortcuts import QuickConnection
 
 _ACCESS_REFUSED, _NOT_FOUND, _PRECONDITION_FAILED = 403, 404, 406
@@ -83,7 +82,7 @@ class Session:
         self._loop.activate_poller()
         self._failure: Error | None = None
         self._blocked_by = ""
-        self._heard = 0, time.monotonic()
+        self._heard = 0, steady_time()
         self._alarm_at = math.inf
         self._alarm: Any = None
         self._commands: Channel | None = None
@@ -162,7 +161,7 @@ class Session:
     def turn(self, timeout: float) -> None:
         """Wait for traffic or `wake`, and deal with it."""
         # pika's timers are dear, so one that is already set for sooner will do.
-        if (end := time.monotonic() + timeout) < self._alarm_at:
+        if (end := steady_time() + timeout) < self._alarm_at:
             if self._alarm:
                 self._loop.remove_timeout(self._alarm)
             self._alarm_at, self._alarm = end, self._loop.call_later(timeout, self._on_alarm)
@@ -172,7 +171,7 @@ class Session:
         except pika.exceptions.AMQPError as error:
             self._on_end(None, error)
         # pika's own heartbeat check can take twice as long to notice.
-        now = time.monotonic()
+        now = steady_time()
         if self.connection.bytes_received != self._heard[0]:
             self._heard = self.connection.bytes_received, now
         elif now - self._heard[1] > self._endpoint.patience:

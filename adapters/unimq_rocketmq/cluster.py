@@ -6,7 +6,7 @@ import time
 from typing import Any, NamedTuple
 
 from unimq.net import Network
-from unimq.port import ConfigError, Deadline, Endpoint, Missing, Refused, Unavailable
+from unimq.port import ConfigError, Deadline, Endpoint, Missing, Refused, Unavailable, steady_time
 from unimq_rocketmq.remoting import Channel, Code, Reply, Status
 
 _MASTER_ID = "0"
@@ -44,13 +44,13 @@ class Cluster:
             return channel
         # A host that is down must not cost every call a timeout.
         failed_at, error = self._failed.get(address, (0, None))
-        if error and time.monotonic() - failed_at < 3:
+        if error and steady_time() - failed_at < 3:
             raise Unavailable(str(error))
         host, _, port = address.rpartition(":")
         try:
             channel = Channel(self.network, self.endpoint, host.strip("[]"), int(port), _TO_CONNECT)
         except Unavailable as error:
-            self._failed[address] = time.monotonic(), error
+            self._failed[address] = steady_time(), error
             raise
         self._channels[address] = channel
         return channel
@@ -98,7 +98,7 @@ class Cluster:
 
     def route(self, topic: str, *, fresh: bool = False) -> list[Share]:
         fetched_at, shares = self._routes.get(topic, (0, []))
-        if shares and not fresh and time.monotonic() - fetched_at < self.endpoint.heartbeat:
+        if shares and not fresh and steady_time() - fetched_at < self.endpoint.heartbeat:
             return shares
         try:
             shares = self._fetch_route(topic)
@@ -107,7 +107,7 @@ class Cluster:
             if fresh or not shares:
                 self.forget(topic)
                 raise
-        self._routes[topic] = time.monotonic(), shares
+        self._routes[topic] = steady_time(), shares
         return shares
 
     def forget(self, topic: str) -> None:

@@ -1,12 +1,11 @@
 """What both ways of reading share: a feed for each master of each topic, kept up to date."""
 
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
-from unimq.port import Delivery, Unavailable
+from unimq.port import Delivery, Unavailable, steady_time
 from unimq_rocketmq.cluster import Cluster, Share
 from unimq_rocketmq.remoting import Channel
 
@@ -38,7 +37,7 @@ class Poller(ABC, Generic[F]):
         pass
 
     def _add_feeds(self, *, fresh: bool) -> None:
-        self._routed_at = time.monotonic()
+        self._routed_at = steady_time()
         for topic in self._topics:
             shares = [share for share in self._cluster.route(topic, fresh=fresh) if share.read_queues]
             for share in shares:
@@ -53,12 +52,12 @@ class Poller(ABC, Generic[F]):
 
     def fetch(self, prefetch: int, timeout: float) -> list[Delivery]:
         heartbeat = self._cluster.endpoint.heartbeat
-        if time.monotonic() - self._routed_at > heartbeat:
+        if steady_time() - self._routed_at > heartbeat:
             self._add_feeds(fresh=False)
         if not (deliveries := self._collect()):
             self._ask(prefetch)
             for channel in self._channels:
-                if time.monotonic() - channel.stream.spoke_at > heartbeat / 2:
+                if steady_time() - channel.stream.spoke_at > heartbeat / 2:
                     channel.ping()
             self._listen(min(timeout, heartbeat / 4))
             deliveries = self._collect()

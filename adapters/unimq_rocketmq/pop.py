@@ -2,11 +2,10 @@
 
 import base64
 import json
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from unimq.port import Address, Delivery, Unavailable
+from unimq.port import Address, Delivery, Unavailable, steady_time
 from unimq.record import Record, new_id
 from unimq_rocketmq import admin, codec, names, sending
 from unimq_rocketmq.cluster import Cluster, Share
@@ -71,7 +70,7 @@ class Pop(Poller[_Feed]):
         )
 
     def _ask(self, prefetch: int) -> None:
-        now = time.monotonic()
+        now = steady_time()
         if now > self._renew_at:
             self._renew(now)
         for feed in self._feeds.values():
@@ -117,11 +116,11 @@ class Pop(Poller[_Feed]):
                 if reply.status not in _EMPTY:
                     deliveries += self._lease_out(feed, reply.ok())
                 elif reply.status != Status.POLL_EMPTY:
-                    feed.rest_until = time.monotonic() + 0.1
+                    feed.rest_until = steady_time() + 0.1
         return deliveries
 
     def _lease_out(self, feed: _Feed, reply: Reply) -> list[Delivery]:
-        fields, now = reply.fields, time.monotonic()
+        fields, now = reply.fields, steady_time()
         timing = int(fields["popTime"]), int(fields["invisibleTime"]), int(fields["reviveQid"])
         starts = {
             (origin, int(queue)): int(start) for origin, queue, start in _table(fields, "startOffsetInfo")
@@ -149,9 +148,9 @@ class Pop(Poller[_Feed]):
     def _check_group(self, feed: _Feed, passed: dict[int, int], leases: list[_Lease]) -> None:
         """A poll brings a deleted group back, at the topic's oldest message. Put it where it was instead."""
         # Replies that overtake each other go backwards too, so this is not asked for each.
-        if time.monotonic() - feed.checked_at < 1:
+        if steady_time() - feed.checked_at < 1:
             return
-        feed.checked_at = time.monotonic()
+        feed.checked_at = steady_time()
         if not admin.read_group(feed.channel, self._group)[1]:
             self.ack(
                 [lease for lease in leases if lease.origin == "0" and lease.offset < passed[lease.queue]]
@@ -197,7 +196,7 @@ class Pop(Poller[_Feed]):
                     fields = reply.ok().fields
                     # A renewed lease is a batch of one. Under its old start, an ack is taken and ignored.
                     timing = int(fields["popTime"]), int(fields["invisibleTime"]), int(fields["reviveQid"])
-                    lease.terms, lease.since = (lease.offset, *timing), time.monotonic()
+                    lease.terms, lease.since = (lease.offset, *timing), steady_time()
         if self._renewing:
             deferred = [lease for lease in self._renewing if lease.acked and not lease.renewal]
             self._renewing = [lease for lease in self._renewing if lease.renewal]
@@ -261,9 +260,9 @@ class Pop(Poller[_Feed]):
 
     def _await_prompt_polls(self) -> None:
         """What an unread reply holds would stay leased, and be missed by everyone until that ends."""
-        end = time.monotonic() + self._cluster.deadline.left / 3
-        while time.monotonic() < end and any(
-            feed.polls and time.monotonic() - feed.asked_at < (1 if feed.has_more else 0.1)
+        end = steady_time() + self._cluster.deadline.left / 3
+        while steady_time() < end and any(
+            feed.polls and steady_time() - feed.asked_at < (1 if feed.has_more else 0.1)
             for feed in self._feeds.values()
         ):
             self._listen(0.01)

@@ -23,6 +23,8 @@ _COUNTERS = {
     "retried": ("unimq.retried", "Failed attempts that will be followed by another."),
     "duplicates": ("unimq.duplicates_dropped", "Copies that dedup dropped."),
     "dead_lettered": ("unimq.dead_lettered", "Messages given up on, by unimq.reason."),
+    "lost": ("unimq.lost", "Messages that the broker threw away before they were settled."),
+    "forgotten": ("unimq.dedup_keys_forgotten", "Keys that the dedup store has evicted."),
     "reconnects": ("unimq.reconnects", "Connections to the broker that came back after a loss."),
 }
 
@@ -49,10 +51,10 @@ class Telemetry:
         stand_ins = (trace.__name__, metrics.__name__)
         self.on = not all(type(provider).__module__.startswith(stand_ins) for provider in providers)
 
-    def count(self, event: str, address: Address | None = None, **details: str) -> None:
+    def count(self, event: str, address: Address | None = None, amount: int = 1, **details: str) -> None:
         if self.on:
             named = {f"unimq.{name}": value for name, value in details.items()}
-            self._counters[event].add(1, self._about(address) | named)
+            self._counters[event].add(amount, self._about(address) | named)
 
     def _about(self, address: Address | None, operation: str = "") -> Attributes:
         attributes: Attributes = {"messaging.system": self._system}

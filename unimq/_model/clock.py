@@ -2,6 +2,12 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
+
+# An application's test may replace the functions of `time`, under every name that they were imported by.
+#: Seconds that never go back or stand still.
+steady_time = partial(time.monotonic)
+_wall_time_ns = partial(time.time_ns)
 
 
 class Clock:
@@ -9,11 +15,11 @@ class Clock:
 
     def now_ms(self) -> int:
         """Milliseconds since the epoch, for times that a message carries."""
-        return time.time_ns() // 1_000_000
+        return _wall_time_ns() // 1_000_000
 
     def monotonic(self) -> float:
         """Seconds that never go back, for timers inside this process."""
-        return time.monotonic()
+        return steady_time()
 
     def after(self, seconds: float) -> int:
         """That long from now, rounded up so that nothing is early."""

@@ -3,7 +3,6 @@
 import asyncio
 import contextvars
 import inspect
-import time
 import types
 from collections import deque
 from collections.abc import Callable, Coroutine, Generator
@@ -16,7 +15,7 @@ from unimq._engine.scheduler import Job
 from unimq._engine.subscription import Subscription
 from unimq._model.retry import Retry
 from unimq.aio._bridge import Bridge, start_closing
-from unimq.port import Deadline
+from unimq.port import Deadline, steady_time
 from unimq.record import Record
 
 T = TypeVar("T")
@@ -119,9 +118,9 @@ class HandlerTasks(Driver):
             # Before Python 3.13, a TaskGroup whose child fails leaves its own request to cancel behind.
             while task.cancelling():
                 task.uncancel()
-            if time.monotonic() > self._give_way_at:
+            if steady_time() > self._give_way_at:
                 await asyncio.sleep(0)
-                self._give_way_at = time.monotonic() + _SLICE
+                self._give_way_at = steady_time() + _SLICE
 
     def call(self, job: Job) -> object:
         message = self._to_message(job.record)

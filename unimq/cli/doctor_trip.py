@@ -1,14 +1,13 @@
 """The doctor's round trip: one message goes through a group, a retry and the dead letters."""
 
 import logging
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 import unimq
 from unimq.admin import Admin, Observer, observing
 from unimq.diagnostics import Finding
-from unimq.port import Address, Missing
+from unimq.port import Address, Missing, steady_time
 from unimq.record import new_id
 
 _NAME = "unimq-doctor"
@@ -87,11 +86,11 @@ class _Trip(Observer):
         topic = self._admin.client.topic(self._name)
         group = topic.group(_GROUP)
         self._step = "publish"
-        began = time.monotonic()
+        began = steady_time()
         id = topic.publish(b"\0\xff doctor")
         self._step = "consume"
         message = self._receive(group, id)
-        seconds = time.monotonic() - began
+        seconds = steady_time() - began
         self._step = "retry"
         message.retry()
         message = self._receive(group, id)
@@ -101,8 +100,8 @@ class _Trip(Observer):
         return seconds
 
     def _receive(self, source: unimq.Group | unimq.DeadLetters, id: str) -> unimq.Message:
-        end = time.monotonic() + self._timeout
-        while time.monotonic() < end and not self._refusal:
+        end = steady_time() + self._timeout
+        while steady_time() < end and not self._refusal:
             for message in source.receive(timeout=0.5, retry=_RETRY):
                 if message.id == id:
                     return message

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import unimq
 from unimq.admin import Admin
 from unimq.cli.output import note
+from unimq.port import steady_time
 from unimq.record import new_id
 from unimq.testing.cleanup import remove
 
@@ -102,8 +103,8 @@ def play(mq: unimq.Client, cleaner: Admin | None) -> list[Result]:
             for sign_up in _SIGN_UPS:
                 for _ in range(sign_up.copies):
                     topic.publish({"user": sign_up.user}, key="user.eu.created", id=f"signup-{sign_up.user}")
-            end = time.monotonic() + PATIENCE
-            while time.monotonic() < end and not all(service.is_done() for service in services.values()):
+            end = steady_time() + PATIENCE
+            while steady_time() < end and not all(service.is_done() for service in services.values()):
                 time.sleep(0.1)
         histories = {role: service.histories() for role, service in services.items()}
     return [

@@ -3,13 +3,13 @@
 import socket
 import subprocess
 import sys
-import time
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 
 from unimq.admin import on_stop_signals
 from unimq.cli.output import note
 from unimq.cli.worker import FAILED, READY
+from unimq.port import steady_time
 
 _LOOK_EVERY = 0.1
 #: Keeps a worker that dies at once from being started in a tight loop.
@@ -26,7 +26,7 @@ class _Worker:
             # A new interpreter, as threads do not survive a fork. -P keeps local files from shadowing ours.
             command = [sys.executable, "-P", "-m", "unimq.cli.worker", target, str(theirs.fileno())]
             self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()])
-        self.started_at = time.monotonic()
+        self.started_at = steady_time()
         self._news = b""
 
     def news(self) -> bytes:
@@ -67,7 +67,7 @@ def _comes(stop: SimpleQueue[None]) -> bool:
 def _replace_dead(workers: list[_Worker], target: str, started: bool) -> None:
     for index, worker in enumerate(workers):
         code = worker.process.poll()
-        if code is None or time.monotonic() - worker.started_at < _LEAST_LIFE:
+        if code is None or steady_time() - worker.started_at < _LEAST_LIFE:
             continue
         if started or worker.news() != FAILED:
             cause = f"signal {-code}" if code < 0 else f"exit code {code}"
@@ -84,12 +84,12 @@ def _wait(worker: _Worker, timeout: float) -> int | None:
 
 def _stop(workers: list[_Worker], stop: SimpleQueue[None]) -> bool:
     """Whether all ended by themselves, before time ran out or a second signal came."""
-    end = time.monotonic() + _TO_STOP
+    end = steady_time() + _TO_STOP
     with on_stop_signals(lambda: stop.put(None)):
         for worker in workers:
             worker.line.close()
         while alive := [worker.process for worker in workers if worker.process.poll() is None]:
-            if _comes(stop) or time.monotonic() > end:
+            if _comes(stop) or steady_time() > end:
                 break
         for process in alive:
             note(f"Killing process {process.pid}. Its messages will come again.")

@@ -7,7 +7,6 @@ import shlex
 import signal
 import subprocess
 import sys
-import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
@@ -16,6 +15,7 @@ from tempfile import TemporaryDirectory
 from unimq import Error
 from unimq.adapter import adapters, load
 from unimq.compare.results import Behaviour, BrokerResult
+from unimq.port import steady_time
 from unimq.testing import start
 
 #: Each job, with the contract test that stands for it.
@@ -76,16 +76,16 @@ def _run_suite(servers: list[str], whole: bool, progress: Progress) -> dict[str,
             "--timeout=240",
             "--unimq-results=results",
         ]
-        last_line, told_at = "", time.monotonic()
+        last_line, told_at = "", steady_time()
 
         def read(line: str) -> None:
             nonlocal last_line, told_at
             last_line = line.strip() or last_line
             if failure := _FAILURE.match(line):
                 progress(failure[1])
-            elif (share := _SHARE_DONE.search(line)) and time.monotonic() - told_at > _TELL_EVERY:
+            elif (share := _SHARE_DONE.search(line)) and steady_time() - told_at > _TELL_EVERY:
                 progress(f"{share[1]} of the contract suite")
-                told_at = time.monotonic()
+                told_at = steady_time()
 
         status = _pytest([*options, "-k", chosen, os.path.dirname(suite.origin)], servers, folder, read)
         if status not in (0, 1) or not (saved := Path(folder, "results")).exists():

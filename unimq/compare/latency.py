@@ -14,6 +14,7 @@ import unimq
 from unimq.compare import accounting
 from unimq.compare.accounting import Account, Series, as_run
 from unimq.compare.results import Run, Workload
+from unimq.port import steady_time
 
 
 class _Timed(Account):
@@ -23,15 +24,15 @@ class _Timed(Account):
 
     def arrived(self, due: float) -> None:
         # The monotonic clock is the machine's, so two processes can compare readings.
-        self.delays.append(time.monotonic() - due)
+        self.delays.append(steady_time() - due)
 
 
 def at_fixed_rate(send: Callable[[bytes], object], series: Series, rate: float) -> None:
     """Each body holds its scheduled time, so a sender that falls behind adds to the latency."""
-    began = time.monotonic()
+    began = steady_time()
     for number in range(series.count):
         due = began + number / rate
-        if (early := due - time.monotonic()) > 0:
+        if (early := due - steady_time()) > 0:
             time.sleep(early)
         send(series.body(number, due))
 

@@ -9,6 +9,7 @@ from unimq.admin import Admin
 from unimq.compare import behaviour, latency, speed
 from unimq.compare.accounting import Series, as_run
 from unimq.compare.results import BrokerResult, Run, Workload
+from unimq.port import steady_time
 from unimq.record import new_id
 from unimq.testing import Server, start
 from unimq.testing.cleanup import cleaning_up
@@ -79,7 +80,7 @@ class Trial:
         self._progress("starting")
         server = start(self._target.broker, settings=self._target.adapter.flush_settings)
         if not self._target.in_process:
-            self.result.server["start_s"] = round(time.monotonic() - server.launched_at, 2)
+            self.result.server["start_s"] = round(steady_time() - server.launched_at, 2)
         return server
 
     def _measure(self, url: str, server: Server | None) -> None:

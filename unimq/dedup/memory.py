@@ -1,13 +1,12 @@
 """Dedup inside this process. Clients that use the same name share their IDs."""
 
 import threading
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
 
 from unimq.dedup.store import ClaimState, Store
-from unimq.port import Endpoint
+from unimq.port import Endpoint, steady_time
 
 _DONE = ""
 _FIRST_SWEEP = 1024
@@ -34,7 +33,7 @@ class MemoryStore(Store):
     def claim(self, claims: Sequence[tuple[bytes, str]], lease: float) -> list[ClaimState]:
         table, states = self._table, []
         with table.lock:
-            now = time.monotonic()
+            now = steady_time()
             for key, owner in claims:
                 holder, until = table.entries.get(key, (owner, now))
                 if holder == owner or until <= now:
@@ -49,7 +48,7 @@ class MemoryStore(Store):
 
     def finish(self, key: bytes, window: float) -> None:
         with self._table.lock:
-            self._table.entries[key] = _DONE, time.monotonic() + window
+            self._table.entries[key] = _DONE, steady_time() + window
 
     def release(self, claims: Sequence[tuple[bytes, str]]) -> None:
         table = self._table

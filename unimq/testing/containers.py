@@ -15,6 +15,7 @@ from testcontainers.core.container import DockerContainer
 from testcontainers.core.docker_client import DockerClient
 
 from unimq import Closed, ConfigError, Error, Unavailable
+from unimq.port import steady_time
 from unimq.record import new_id
 from unimq.testing import ports
 from unimq.testing.recipe import Container, Recipe
@@ -134,7 +135,7 @@ class DockerServer(Server):
         for path, text in spec.files.items():
             container.with_copy_into_container(text.encode(), path)
         self.containers[spec.name] = container.start().get_wrapped_container()
-        self.launched_at = self.launched_at or time.monotonic()
+        self.launched_at = self.launched_at or steady_time()
 
     def _main(self, *statuses: str) -> list[Any]:
         main = [self.containers[spec.name] for spec in self._specs if spec.main and self.containers]
@@ -155,7 +156,7 @@ class DockerServer(Server):
         self._wait_until(lambda: self._recipe.ping(self.url))
 
     def _wait_until(self, check: Callable[[], None]) -> None:
-        deadline = time.monotonic() + START_TIMEOUT
+        deadline = steady_time() + START_TIMEOUT
         while True:
             for name, container in self.containers.items():
                 if _status(container) == "exited":
@@ -164,7 +165,7 @@ class DockerServer(Server):
             try:
                 return check()
             except Error as error:
-                if time.monotonic() > deadline:
+                if steady_time() > deadline:
                     summary = f"the server was not ready after {START_TIMEOUT} s: {error}"
                     raise self._failure(summary, *self.containers) from None
             time.sleep(0.2)

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from unimq import Message
+from unimq.port import steady_time
 
 T = TypeVar("T")
 
@@ -96,9 +97,9 @@ def eventually(check: Callable[[], T], *, timeout: float | None = None) -> T:
     """Call `check` until it returns something true, and return that."""
     __tracebackhide__ = True
     timeout = DEFAULT_TIMEOUT if timeout is None else timeout
-    end, pause = time.monotonic() + timeout, 0.01
+    end, pause = steady_time() + timeout, 0.01
     while not (result := check()):
-        if time.monotonic() > end:
+        if steady_time() > end:
             summary = f"the condition was still {result!r} after {timeout:g} s"
             raise AssertionError("\n".join([summary, *_logged_failures(besides=[])]))
         time.sleep(pause)

@@ -14,6 +14,7 @@ from urllib.parse import quote, urlencode
 
 from unimq import ConfigError, Error, Unavailable
 from unimq.adapter import load
+from unimq.port import steady_time
 from unimq.testing import ports
 from unimq.testing.server import START_TIMEOUT, Options, Server, as_text, ping
 from unimq.testing.workspace import Command, Process, Workspace
@@ -119,7 +120,7 @@ class LocalServer(Server):
 
     def spawn(self, name: str, command: Command, port: int, *, main: bool = True) -> None:
         """Run a program that listens on `port`. `kill` and `restart` touch only the main ones."""
-        self.launched_at = self.launched_at or time.monotonic()
+        self.launched_at = self.launched_at or steady_time()
         process = Process(self._workspace, name, command, self.environment())
         self._ports[process] = port
         if main:
@@ -127,10 +128,10 @@ class LocalServer(Server):
 
     def wait_until(self, check: Callable[[], None] = lambda: None) -> None:
         """Wait until every process listens and `check` no longer raises `unimq.Error`."""
-        deadline = time.monotonic() + START_TIMEOUT
+        deadline = steady_time() + START_TIMEOUT
         problem = "it does not listen"
         silent = list(self._ports.values())
-        while time.monotonic() < deadline:
+        while steady_time() < deadline:
             for process in self._ports:
                 if process.exit_code is not None:
                     raise self._failure(f"{process.name} ended with status {process.exit_code}", process)
