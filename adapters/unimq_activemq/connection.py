@@ -1,6 +1,6 @@
 """The port, on ActiveMQ Classic."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from unimq.port import (
@@ -10,6 +10,7 @@ from unimq.port import (
     Delivery,
     Depth,
     Endpoint,
+    Loss,
     Refused,
     TakeWaiting,
     Unavailable,
@@ -116,20 +117,9 @@ class ActiveMQConnection(Connection):
         return {}
 
     def _browse(self, queue: str, visit: Callable[[dict[str, str], bytes], object], **options: str) -> None:
-        """Show `visit` each message, until it returns something true."""
-        ended: list[bool] = []
-
-        def on_message(headers: dict[str, str], body: bytes) -> None:
-            if not ended and (
-                headers.get("browser") == "end" or (SEED not in headers and visit(headers, body))
-            ):
-                ended.append(True)
-
-        subscription = self.session.subscribe(queue, on_message, {"browser": "true"} | options)
-        self.session.confirm()
-        self.session.wait(lambda: ended)
-        self.session.unsubscribe(subscription)
-        self.session.confirm()
+        self.session.browse(
+            queue, lambda headers, body: SEED not in headers and visit(headers, body), **options
+        )
 
     def count(self, address: Address, wanted: Wanted | None) -> Depth:
         """A browse is the only way, and the broker may end one early without saying so."""
@@ -196,10 +186,10 @@ class ActiveMQConnection(Connection):
         self.session.confirm()
 
     def note(self, address: Address) -> str:
-        return notes.update(self.session, self.deadline, address, str)
+        return notes.read(self.session, names.note_queue(address))
 
     def update_note(self, address: Address, change: Callable[[str], str]) -> None:
-        notes.update(self.session, self.deadline, address, change)
+        notes.Writer(self.session, self.deadline, names.note_queue(address)).update(change)
 
     def subscribe(self, address: Address, prefetch: int) -> None:
         self._subscription = Subscription(self.session, address, prefetch, self.endpoint.patience)
@@ -209,6 +199,15 @@ class ActiveMQConnection(Connection):
 
     def ack(self, receipts: Sequence[Any]) -> None:
         self._subscription.ack(receipts)
+
+    def give_back(self, keep: Collection[Any]) -> None:
+        self._subscription.give_back(keep)
+
+    def taken_back(self) -> Collection[Any]:
+        return self._subscription.taken_back()
+
+    def losses(self) -> Sequence[Loss]:
+        return self._subscription.losses()
 
     def wake(self) -> None:
         self.session.network.wake()

@@ -1,43 +1,84 @@
-"""A source's note, in a queue with an exclusive consumer."""
+"""A source's note: the message with the highest version in its note queue. The first of a version counts.
+
+A reader only browses, so neither a full store nor a writer holds it up. A writer is the queue's exclusive
+consumer, and removes all but the newest note, so that no old message pins the broker's journal.
+"""
 
 from collections.abc import Callable
 
-from unimq.port import Address, Deadline, NoteQueue
-from unimq_activemq import names
+from unimq.port import Deadline
+from unimq.record import new_id
 from unimq_activemq.session import Session
 
+_OPTIONS = {"ack": "client-individual", "activemq.exclusive": "true", "activemq.prefetchSize": 100}
 
-class _Queue(NoteQueue):
-    def __init__(self, deadline: Deadline, session: Session, destination: str) -> None:
-        super().__init__(deadline)
+
+def _version(body: bytes) -> int:
+    """0 for a marker."""
+    number, is_note, _ = body.partition(b"\n")
+    return int(number) if is_note else 0
+
+
+def _newest(session: Session, queue: str) -> tuple[int, str]:
+    bodies = [b""]
+    session.browse(queue, lambda _, body: bodies.append(body))
+    newest = max(bodies, key=_version)
+    return _version(newest), newest.partition(b"\n")[2].decode()
+
+
+def read(session: Session, queue: str) -> str:
+    return _newest(session, queue)[1]
+
+
+class Writer:
+    def __init__(self, session: Session, deadline: Deadline, queue: str) -> None:
         self._session = session
-        self._destination = destination
-        self._arrived: list[tuple[bytes, object]] = []
+        self._deadline = deadline
+        self._queue = queue
+        self._arrived: set[str] = set()
+        self._version = 0
+        #: The headers of the newest note, which alone stays unacknowledged.
+        self._held: dict[str, str] = {}
 
-    def on_message(self, headers: dict[str, str], body: bytes) -> None:
-        self._arrived.append((body, headers["ack"]))
-
-    def send(self, body: bytes) -> None:
-        headers = {"destination": self._destination, "persistent": "true", "content-length": len(body)}
-        self._session.write("SEND", headers, body)
-        self._session.confirm()
-
-    def fetch(self, timeout: float) -> list[tuple[bytes, object]]:
-        self._session.idle(0 if self._arrived else timeout)
-        arrived, self._arrived = self._arrived, []
-        return arrived
-
-    def ack(self, receipt: str) -> None:
-        self._session.write("ACK", {"id": receipt}, receipt=False)
-
-
-def update(session: Session, deadline: Deadline, address: Address, change: Callable[[str], str]) -> str:
-    queue = _Queue(deadline, session, destination := names.note_queue(address))
-    options = {"ack": "client-individual", "activemq.exclusive": "true", "activemq.prefetchSize": 100}
-    subscription = session.subscribe(destination, queue.on_message, options)
-    session.confirm()
-    try:
-        return queue.update(change)
-    finally:
-        session.unsubscribe(subscription)
+    def update(self, change: Callable[[str], str]) -> None:
+        session = self._session
+        subscription = session.subscribe(self._queue, self._sift, _OPTIONS)
         session.confirm()
+        try:
+            self._await_turn()
+            # A writer that was cut off can still have a note on its way, which then takes the version.
+            while not self._write(change):
+                pass
+        finally:
+            session.unsubscribe(subscription)
+            session.forget([self._held["ack"]] if self._held else [])
+            session.confirm()
+
+    def _await_turn(self) -> None:
+        knock = Deadline(0.05)
+        while not self._arrived:
+            if not knock.left:
+                # An empty queue would not show that our turn has come.
+                self._send(b"knock")
+                knock.reset(1)
+            self._session.idle(min(knock.left, self._deadline.slice("another client holds the note")))
+
+    def _write(self, change: Callable[[str], str]) -> bool:
+        version, text = _newest(self._session, self._queue)
+        token = self._send(b"%d\n%s" % (version + 1, change(text).encode()))
+        while token not in self._arrived:
+            self._session.idle(self._deadline.slice("the note's queue has stopped"))
+        return self._held.get("correlation-id") == token
+
+    def _send(self, body: bytes) -> str:
+        headers = {"destination": self._queue, "persistent": "true", "content-length": len(body)}
+        self._session.write("SEND", headers | {"correlation-id": (token := new_id())}, body)
+        self._session.confirm()
+        return token
+
+    def _sift(self, headers: dict[str, str], body: bytes) -> None:
+        self._arrived.add(headers.get("correlation-id", ""))
+        if (version := _version(body)) > self._version:
+            self._version, self._held, headers = version, headers, self._held
+        if headers:
+            self._session.write("ACK", {"id": headers["ack"]}, receipt=False)

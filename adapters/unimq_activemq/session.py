@@ -6,7 +6,7 @@ heartbeats in one read, and logs passwords and bodies at DEBUG level.
 
 import itertools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from stomp.protocol import Protocol12
@@ -91,14 +91,38 @@ class Session:
         self._raise_error()
         self.network.check(self._stream)
 
-    def subscribe(self, destination: str, on_message: OnMessage, options: dict[str, Any]) -> str:
+    def subscribe(
+        self, destination: str, on_message: OnMessage, options: dict[str, Any], *, receipt: bool = True
+    ) -> str:
         self._listeners[id := next(self._ids)] = on_message
-        self.write("SUBSCRIBE", {"destination": destination, "id": id} | options)
+        self.write("SUBSCRIBE", {"destination": destination, "id": id} | options, receipt=receipt)
         return id
 
     def unsubscribe(self, id: str) -> None:
         del self._listeners[id]
         self.write("UNSUBSCRIBE", {"id": id})
+
+    def browse(self, queue: str, visit: Callable[[dict[str, str], bytes], object], **options: str) -> None:
+        """Show `visit` each message, until it returns something true.
+
+        Unlike a receipt, the end of a browse comes after all that the broker has dispatched to this session.
+        """
+        ended: list[bool] = []
+
+        def on_message(headers: dict[str, str], body: bytes) -> None:
+            if not ended and (headers.get("browser") == "end" or visit(headers, body)):
+                ended.append(True)
+
+        # Asking for a receipt would hold the messages back for a moment, and skip those settled meanwhile.
+        subscription = self.subscribe(queue, on_message, {"browser": "true"} | options, receipt=False)
+        self.wait(lambda: ended)
+        self.unsubscribe(subscription)
+        self.confirm()
+
+    def forget(self, acks: Iterable[str]) -> None:
+        """After UNSUBSCRIBE an ACK settles nothing, but without one the connection keeps a copy for good."""
+        for ack in acks:
+            self.write("ACK", {"id": ack}, receipt=False)
 
     def _read(self) -> None:
         try:
