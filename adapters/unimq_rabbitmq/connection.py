@@ -1,7 +1,7 @@
 """The port, on RabbitMQ."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -198,6 +198,10 @@ class RabbitMQConnection(Connection):
     def ack(self, receipts: Sequence[Any]) -> None:
         assert self._subscription
         self._subscription[1].ack(receipts)
+
+    def give_back(self, keep: Collection[Any]) -> None:
+        assert self._subscription
+        self._subscription[1].give_back(keep)
 
     def wake(self) -> None:
         self.session.wake()

@@ -1,6 +1,6 @@
 """One channel that consumes from one queue."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from unimq.port import Delivery, Error, Unavailable, steady_time
@@ -17,8 +17,8 @@ class Reader:
         self.arrived: list[Delivery] = []
         self._session = session
         self._cancelled = False
-        self._acked_through = 0
-        self._acked_beyond: set[int] = set()
+        self._fetched_through = self._settled_through = 0
+        self._settled_beyond: set[int] = set()
         self._channel = Channel(session)
         self._channel.pika.add_on_cancel_callback(lambda _: setattr(self, "_cancelled", True))
         # pika's own would discard, for good, a message whose headers it cannot decode.
@@ -47,8 +47,36 @@ class Reader:
     def fetch(self, timeout: float) -> list[Delivery]:
         self._session.turn(0 if self.arrived else timeout)
         self._check()
+        if not self.arrived:
+            return []
+        if not self.window:
+            # They were on their way from the queue to the channel when we cancelled.
+            self._return(self._unsettled(after=self._fetched_through))
+            return []
         arrived, self.arrived = self.arrived, []
+        self._fetched_through = arrived[-1].receipt
         return arrived
+
+    def give_back(self, keep: Collection[int]) -> None:
+        """A delivery outlives its consumer, so what is kept can still be acknowledged."""
+        self._check()
+        for consumer in self._channel.pika.consumer_tags:
+            self._channel.call("basic_cancel", consumer)
+        self.window = 0
+        self._return(sorted(set(self._unsettled()).difference(keep)))
+        self._session.turn(0)
+
+    def _unsettled(self, after: int = 0) -> list[int]:
+        last = self.arrived[-1].receipt if self.arrived else self._fetched_through
+        tags = range(max(after, self._settled_through) + 1, last + 1)
+        return [tag for tag in tags if tag not in self._settled_beyond]
+
+    def _return(self, tags: Sequence[int]) -> None:
+        if self.arrived:
+            self._fetched_through, self.arrived = self.arrived[-1].receipt, []
+        self._mark_settled(tags)
+        for tag in tags:
+            self._channel.pika.basic_nack(tag)
 
     def until_silence(self) -> Iterator[list[Delivery]]:
         heard_at = steady_time()
@@ -68,15 +96,18 @@ class Reader:
     def ack(self, tags: Sequence[int]) -> None:
         """One frame covers every tag that has no unacknowledged one before it."""
         self._check()
-        self._acked_beyond.update(tags)
-        while self._acked_through + 1 in self._acked_beyond:
-            self._acked_through += 1
-            self._acked_beyond.remove(self._acked_through)
-        if covered := [tag for tag in tags if tag <= self._acked_through]:
+        self._mark_settled(tags)
+        if covered := [tag for tag in tags if tag <= self._settled_through]:
             self._channel.pika.basic_ack(max(covered), multiple=True)
         for tag in tags:
-            if tag > self._acked_through:
+            if tag > self._settled_through:
                 self._channel.pika.basic_ack(tag)
+
+    def _mark_settled(self, tags: Sequence[int]) -> None:
+        self._settled_beyond.update(tags)
+        while self._settled_through + 1 in self._settled_beyond:
+            self._settled_through += 1
+            self._settled_beyond.remove(self._settled_through)
 
     def leave(self) -> None:
         if self._channel.pika.is_open:
@@ -85,6 +116,9 @@ class Reader:
 
     def close(self) -> None:
         """Return once the queue has the unacknowledged messages back."""
+        if not (self.window or self._unsettled()):
+            self.leave()
+            return
         consumers = self._channel.call("queue_declare", self.queue, passive=True).consumer_count
         self.leave()
         end = steady_time() + 0.5
