@@ -1,6 +1,8 @@
 """The pytest plugin. Every project that installs unimq loads it, so it imports unimq only on demand."""
 
-from collections.abc import AsyncIterator, Generator, Iterator
+import inspect
+from collections.abc import AsyncIterator, Callable, Generator, Iterator
+from contextlib import suppress
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +18,7 @@ CONTRACT = "unimq_contract"
 #: The contract tests that do not apply to a broker.
 NOT_RUN = pytest.StashKey[list[dict[str, str]]]()
 _SERVERS = pytest.StashKey["Servers"]()
+_LOOP_SCOPES: tuple[Any, ...] = ("function", "class", "module", "package", "session")
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -38,7 +41,11 @@ def pytest_configure(config: pytest.Config) -> None:
         import pytest_asyncio
 
         plugin = ModuleType("unimq_on_asyncio")
-        vars(plugin)["client"] = pytest_asyncio.fixture(name="_unimq_on_asyncio")(_connected)
+        vars(plugin)["client"] = pytest_asyncio.fixture(name="_unimq_on_asyncio")(_connecting())
+        if _can_choose_a_loop():
+            for scope in _LOOP_SCOPES:
+                on_loop = pytest_asyncio.fixture(name=f"_unimq_on_{scope}_loop", loop_scope=scope)
+                vars(plugin)[scope] = on_loop(_connecting())
         config.pluginmanager.register(plugin)
     if config.option.unimq_broker or config.option.unimq_url:
         from unimq_pytest.targets import chosen
@@ -118,14 +125,37 @@ def mq(unimq_env: None, unimq_url: str, unimq_dedup_url: str) -> Iterator["Clien
         yield client
 
 
-async def _connected(unimq_url: str, unimq_dedup_url: str) -> AsyncIterator["aio.Client"]:
-    from unimq import aio
+def _connecting() -> Callable[[str, str], AsyncIterator["aio.Client"]]:
+    """A new function for each fixture, because pytest-asyncio notes a fixture's loop on its function."""
 
-    async with aio.connect(unimq_url, dedup=unimq_dedup_url) as client:
-        yield client
+    async def connected(unimq_url: str, unimq_dedup_url: str) -> AsyncIterator["aio.Client"]:
+        from unimq import aio
+
+        async with aio.connect(unimq_url, dedup=unimq_dedup_url) as client:
+            yield client
+
+    return connected
 
 
-_unimq_on_anyio = pytest.fixture(name="_unimq_on_anyio")(_connected)
+_unimq_on_anyio = pytest.fixture(name="_unimq_on_anyio")(_connecting())
+
+
+def _can_choose_a_loop() -> bool:
+    """pytest-asyncio's fixtures can from 0.24 on."""
+    import pytest_asyncio
+
+    return "loop_scope" in inspect.signature(pytest_asyncio.fixture).parameters
+
+
+def _fixture_on_the_tests_loop(request: pytest.FixtureRequest) -> str:
+    marker = request.node.get_closest_marker("asyncio")
+    if not (marker and _can_choose_a_loop()):
+        return "_unimq_on_asyncio"
+    scope = marker.kwargs.get("loop_scope") or marker.kwargs.get("scope")
+    # The setting is unknown before 0.26.
+    with suppress(ValueError):
+        scope = scope or request.config.getini("asyncio_default_test_loop_scope")
+    return f"_unimq_on_{scope or 'function'}_loop"
 
 
 @pytest.fixture
@@ -134,7 +164,8 @@ def aio_mq(request: pytest.FixtureRequest, unimq_env: None) -> "aio.Client":
     on_anyio = "anyio_backend" in request.fixturenames
     if not (on_anyio or request.config.pluginmanager.hasplugin("asyncio")):
         pytest.fail("aio_mq needs an event loop: install pytest-asyncio, or mark the test for anyio", False)
-    client: aio.Client = request.getfixturevalue("_unimq_on_anyio" if on_anyio else "_unimq_on_asyncio")
+    name = "_unimq_on_anyio" if on_anyio else _fixture_on_the_tests_loop(request)
+    client: aio.Client = request.getfixturevalue(name)
     return client
 
 

@@ -1,20 +1,44 @@
 """The time that messages live by: when they are due, retried and expired."""
 
-import time
+import sys
 from collections.abc import Callable
-from functools import partial
+from contextlib import suppress
+from importlib.machinery import BuiltinImporter, ModuleSpec
+from importlib.util import module_from_spec
 
-# An application's test may replace the functions of `time`, under every name that they were imported by.
+# freezegun replaces the functions of `time` under every name that they were imported by, and may have done so
+# already. A second copy of the module has functions of its own.
+_time = module_from_spec(ModuleSpec("time", BuiltinImporter))  # type: ignore[arg-type]
+BuiltinImporter.exec_module(_time)
+
+# Not `monotonic`, which some releases of time-machine stop.
 #: Seconds that never go back or stand still.
-steady_time = partial(time.monotonic)
-_wall_time_ns = partial(time.time_ns)
+steady_time: Callable[[], float] = _time.perf_counter
+_wall_time_ns: Callable[[], int] = _time.time_ns
+
+
+def _wall_time_despite_time_machine() -> int:
+    """It changes the code behind every copy of `time`, and has a way out that works only meanwhile."""
+    # Missing while the module is still being imported.
+    way_out = getattr(sys.modules["time_machine"], "escape_hatch", None)
+    while way_out:
+        # Another thread may begin or end a travel between any two of these calls.
+        with suppress(ValueError, IndexError):
+            if way_out.is_travelling():
+                return int(way_out.time.time_ns())
+            now = _wall_time_ns()
+            if not way_out.is_travelling():
+                return now
+    return _wall_time_ns()
 
 
 class Clock:
-    """The real time."""
+    """The real time, even in a test that freezes Python's, because a broker goes by the real time too."""
 
     def now_ms(self) -> int:
         """Milliseconds since the epoch, for times that a message carries."""
+        if "time_machine" in sys.modules:
+            return _wall_time_despite_time_machine() // 1_000_000
         return _wall_time_ns() // 1_000_000
 
     def monotonic(self) -> float:

@@ -2,12 +2,13 @@
 
 import asyncio
 import contextvars
+import threading
 from collections import deque
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Collection, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from unimq._model.errors import Closed, ConfigError
 
@@ -64,6 +65,27 @@ class Bridge:
         # The callback does not hold `work`, or each publish would leave a cycle for the garbage collector.
         work.add_done_callback(lambda done: self.post(partial(_copy_outcome, done, future)))
         return future
+
+    def alarm(self, seconds: float) -> asyncio.Future[None]:
+        """Done after that long. The loop's own timers stand still in a test that freezes the time."""
+        rung: Future[None] = Future()
+        timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), rung.set_result, [None])
+        timer.name, timer.daemon = "unimq-alarm", True
+        timer.start()
+        future = self.watch(rung)
+        future.add_done_callback(lambda _: timer.cancel())
+        return future
+
+    async def wait(self, tasks: Collection[asyncio.Task[None]], timeout: float) -> list[asyncio.Task[None]]:
+        """Those that are still running after `timeout`."""
+        alarm = self.alarm(timeout)
+        # This also takes a `SystemExit` that ended one of them, which asyncio would log as never retrieved.
+        ended: asyncio.Future[Any] = asyncio.gather(*tasks, return_exceptions=True)
+        try:
+            await asyncio.wait([alarm, ended], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            alarm.cancel()
+        return [task for task in tasks if not task.done()]
 
     def post(self, action: Callable[[], object]) -> None:
         """Run it on the loop. One wake-up carries all that is posted meanwhile."""

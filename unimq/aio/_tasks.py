@@ -9,6 +9,7 @@ from collections.abc import Callable, Coroutine, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, ClassVar, TypeVar
 
+from unimq._api.signals import is_exit_by_signal
 from unimq._engine.handlers import Health, check_result, context_copier, is_async
 from unimq._engine.invocation import Driver, Invoker
 from unimq._engine.scheduler import Job
@@ -25,6 +26,8 @@ _SLICE = 0.002
 #: For the calls to Redis and the broker around a handler. More would only queue at the server.
 _HELPERS = 8
 _TO_UNWIND = 1.0
+#: Pauses share an alarm, so one can end this much late.
+_LONGEST_ALARM = 0.02
 
 
 @types.coroutine
@@ -88,6 +91,7 @@ class HandlerTasks(Driver):
         self._on_threads: dict[Job, tuple[Future[Any], bool]] = {}
         self._idle: deque[asyncio.Future[None]] = deque()
         self._closing: asyncio.Task[None] | None = None
+        self._alarm: asyncio.Future[None] | None = None
         self._give_way_at = 0.0
         self._out_of_time = False
         subscription.scheduler.listeners.append(self._on_ready)
@@ -153,10 +157,15 @@ class HandlerTasks(Driver):
                 self._on_threads.pop(job, None)
 
     async def pause(self, seconds: float) -> None:
-        await asyncio.sleep(seconds)
+        end = steady_time() + seconds
+        while (left := end - steady_time()) > 0:
+            # An alarm takes a thread, and a thousand tasks may pause at once.
+            if not self._alarm or self._alarm.done():
+                self._alarm = self._bridge.alarm(min(left, _LONGEST_ALARM))
+            await asyncio.shield(self._alarm)
 
     def is_interruption(self, error: BaseException) -> bool:
-        if self._out_of_time or not self._bridge.loop.is_running():
+        if self._out_of_time or not self._bridge.loop.is_running() or is_exit_by_signal(error):
             return True
         # A CancelledError that nobody aimed at this task is the handler's own failure.
         task = asyncio.current_task(self._bridge.loop)
@@ -186,12 +195,12 @@ class HandlerTasks(Driver):
         deadline = Deadline(timeout)
         self.subscription.scheduler.listeners.remove(self._on_ready)
         self._wake(len(self._idle))
-        _, late = await asyncio.wait(self._workers, timeout=timeout)
+        late = await self._bridge.wait(self._workers, timeout)
         self._out_of_time = True
         for worker in late:
             worker.cancel()
         if late:
-            await asyncio.wait(late, timeout=_TO_UNWIND)
+            await self._bridge.wait(late, _TO_UNWIND)
 
         def finish() -> None:
             if all(worker.done() for worker in late):

@@ -1,6 +1,5 @@
 """One process of `unimq run`."""
 
-import asyncio
 import inspect
 import os
 import pkgutil
@@ -14,7 +13,6 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 import unimq
-import unimq.aio
 from unimq.admin import is_async
 from unimq.cli.app import ending
 from unimq.cli.output import logs_shown, note
@@ -41,13 +39,15 @@ class _Supervisor(Watcher):
     """
 
     def __init__(self, descriptor: int) -> None:
-        self._line = socket.socket(fileno=descriptor)
-        self._line.set_inheritable(False)
+        self._line = descriptor
+        os.set_inheritable(descriptor, False)
 
     def connected(self, close: Callable[[], object]) -> None:
         def wait() -> None:
-            with suppress(OSError):
-                self._line.recv(1)
+            # Made once the application has been imported, so that it is gevent's kind if that patches.
+            with suppress(OSError), socket.socket(fileno=os.dup(self._line)) as line:
+                line.settimeout(None)
+                line.recv(1)
             close()
 
         threading.Thread(target=wait, name="unimq-supervisor", daemon=True).start()
@@ -58,7 +58,7 @@ class _Supervisor(Watcher):
 
     def tell(self, news: bytes) -> None:
         with suppress(OSError):
-            self._line.send(news)
+            os.write(self._line, news)
 
 
 def serve(target: str, watcher: Watcher) -> None:
@@ -67,6 +67,9 @@ def serve(target: str, watcher: Watcher) -> None:
     with logs_shown():
         setup = _load(target)
         if is_async(setup):
+            # Only now, because it imports ssl, which gevent must patch first.
+            import asyncio
+
             asyncio.run(_serve_async(target, setup, watcher))
             return
         with unimq.connect() as mq, suppress(KeyboardInterrupt):
@@ -78,6 +81,10 @@ def serve(target: str, watcher: Watcher) -> None:
 
 
 async def _serve_async(target: str, setup: Callable[[Any], Any], watcher: Watcher) -> None:
+    import asyncio
+
+    import unimq.aio
+
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
     async with unimq.aio.connect() as mq:
 
