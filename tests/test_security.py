@@ -2,16 +2,24 @@
 
 import logging
 import socket
+import ssl
 import time
 import traceback
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from datetime import datetime
 from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
 import pytest
 import trustme
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 
 import unimq
 from unimq._engine.connections import Connector
+from unimq.adapter import find_plugin
+from unimq.dedup import stores
+from unimq.dedup.redis_client import RedisClient
 from unimq.port import Deadline
 from unimq.testing import Inbox, Tls, eventually, start
 
@@ -64,14 +72,18 @@ def plain(url, **changes):
     return changed(url, scheme=scheme, cafile=None, certfile=None, keyfile=None, **changes)
 
 
-def refusal(url, timeout=60):
-    """The error of connecting, which must come without the password and long before the default timeout."""
+def reach(url, timeout=60):
     options = (
         {"url": "memory://security", "dedup": url} if url.startswith("redis") else {"url": url, "dedup": ""}
     )
+    unimq.connect(**options, timeout=timeout).close()
+
+
+def refusal(url, timeout=60):
+    """The error of connecting, which must come without the password and long before the default timeout."""
     began = time.monotonic()
     with pytest.raises(unimq.Error) as caught:
-        unimq.connect(**options, timeout=timeout)
+        reach(url, timeout)
     assert time.monotonic() - began < min(timeout + 3, 15)
     assert "hunter2" not in "".join(traceback.format_exception(caught.value))
     return caught.value
@@ -110,6 +122,16 @@ class TestRefusals:
         error = refusal(changed(servers[name].url, host="localhost"))
         assert isinstance(error, unimq.ConfigError) and "mismatch" in str(error)
 
+    def test_certificate_is_held_against_the_name_that_the_url_gives(self, servers, name):
+        url = servers[name].url
+        reach(changed(url, host="localhost", servername="unimq.invalid"))
+        assert "servername=NAME" in str(refusal(changed(url, servername="other.invalid")))
+
+    def test_without_its_name_a_certificate_still_needs_the_right_ca(self, servers, name, tmp_path):
+        url = changed(servers[name].url, host="localhost", check_hostname="false")
+        reach(url)
+        assert "cafile=FILE" in str(refusal(changed(url, cafile=issue(tmp_path, "theirs").cafile)))
+
     def test_missing_client_certificate_is_an_error(self, servers, name):
         assert "127.0.0.1" in str(refusal(changed(servers[name].url, certfile=None, keyfile=None)))
 
@@ -128,6 +150,47 @@ class TestRefusals:
             for url in (plain, changed):
                 error = refusal(url(servers[name].url, port=silent.getsockname()[1]), timeout=0.5)
                 assert isinstance(error, unimq.Unavailable)
+
+
+def homemade(path, name, issuer=None, *, is_ca=False):
+    """As a plain `openssl req` makes it: with no key usage, key identifiers or alternative names."""
+    key = ec.generate_private_key(ec.SECP256R1())
+    subject = x509.Name.from_rfc4514_string(f"CN={name}")
+    issuer_name, issuer_key = issuer or (subject, key)
+    builder = x509.CertificateBuilder(
+        issuer_name, subject, key.public_key(), 1 + is_ca, datetime(2020, 1, 1), datetime(2120, 1, 1)
+    ).add_extension(x509.BasicConstraints(is_ca, None), critical=False)
+    pem = serialization.Encoding.PEM
+    path.write_bytes(builder.sign(issuer_key, hashes.SHA256()).public_bytes(pem))
+    secret = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    path.with_suffix(".key").write_bytes(secret)
+    return subject, key
+
+
+@pytest.mark.parametrize("self_signed", [True, False])
+def test_redis_with_a_homemade_certificate_for_another_name(tmp_path, monkeypatch, self_signed):
+    def as_strict_as_python_3_13(create=ssl.create_default_context, **options):
+        context = create(**options)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    ca, own, forged = (tmp_path / f"{name}.pem" for name in ("ca", "own", "forged"))
+    homemade(own, "cache", None if self_signed else homemade(ca, "Our CA", is_ca=True))
+    homemade(forged, "cache")
+    trusted = own if self_signed else ca
+    with start("redis", tls=issue(tmp_path, "first")) as server:
+        # The recipe's own check of the server would refuse this certificate, so it is put in afterwards.
+        with closing(RedisClient(find_plugin(server.url, stores(), {})[1][0], 10)) as admin:
+            files = "tls-cert-file", str(own), "tls-key-file", str(own.with_suffix(".key"))
+            admin.call("CONFIG", "SET", *files, "tls-auth-clients", "no")
+        monkeypatch.setattr(ssl, "create_default_context", as_strict_as_python_3_13)
+        url = f"rediss://127.0.0.1:{server.port}"
+        assert "cafile=FILE" in str(refusal(url))
+        assert "servername=NAME" in str(refusal(f"{url}?cafile={trusted}"))
+        reach(f"{url}?cafile={trusted}&servername=cache")
+        reach(f"{url}?cafile={own}&check_hostname=false")
+        reach(f"{url}?ssl_ca_certs={trusted}&ssl_check_hostname=False&ssl_cert_reqs=required")
+        assert "certificate" in str(refusal(f"{url}?cafile={forged}&check_hostname=false"))
 
 
 def test_another_protocols_port_is_named_as_the_cause(servers):

@@ -37,6 +37,13 @@ def parse(url):
         ("AMQP://A:1", "amqp://a:1"),
         (" \tamqp://a:1\r\n", "amqp://a:1"),
         ("amqp://me:pw@a:1,b, c:3", "amqp://a:1,amqp://b:5672,amqp://c:3"),
+        ("rocketmq://a:1;b:2;", "rocketmq://a:1,rocketmq://b:2"),
+        ("amqp://me:p;w@a;b", "amqp://a:5672,amqp://b:5672"),
+        ('"amqp://a:1"', "amqp://a:1"),
+        ("\ufeffUNIMQ_URL=amqp://a:1", "amqp://a:1"),
+        ("export UNIMQ_URL='amqp://a:1'\n", "amqp://a:1"),
+        ("“ <amqp://a:1> ”", "amqp://a:1"),
+        ("amqp://a:1/http://host", "amqp://a:1"),
         ("amqp://[::1]", "amqp://[::1]:5672"),
         ("amqp://a,[::1]:1,[fe80::2]", "amqp://a:5672,amqp://[::1]:1,amqp://[fe80::2]:5672"),
     ],
@@ -102,6 +109,11 @@ def test_a_malformed_url_is_refused(url):
         ("amqps://a?cafile=absent.pem", "cannot load the TLS files .*absent.pem"),
         ("amqps://a?cafile=%00", "cannot load the TLS files"),
         ("amqps://a?keyfile=x", "keyfile needs certfile"),
+        ("amqps://a?ssl_ca_certs=absent.pem", "cannot load the TLS files .*absent.pem"),
+        ("amqps://a?check_hostname=false", "needs cafile too"),
+        ("amqps://a?check_hostname=never", "must be true or false"),
+        ("amqps://a?servername=a..b", "must be a host name"),
+        ("amqps://a?servername=%00", "must be a host name"),
         ("stomp://a/path", "takes no path"),
     ],
 )
@@ -111,8 +123,42 @@ def test_an_error_names_its_cause(url, problem):
 
 
 @pytest.mark.parametrize(
+    ("pasted", "shown"),
+    [
+        ("failover:(tcp://a:61616,tcp://b:61616)?randomize=false", "stomp://a:61613,b:61613 for activemq"),
+        ("failover://(ssl://a:61617?x=1,ssl://b:61617)", "stomp+ssl://a:61612,b:61612"),
+        ("failover:tcp://a:1,tcp://b:2", "stomp://a:61613,b:61613"),
+        ("failover:(stomp://a:1,stomp://b:2)", ": stomp://a:PORT,b:PORT"),
+        ("(tcp://a:1,tcp://b:2)?ha=true", "stomp://a:61613,b:61613"),
+        ("tcp://a:61616", "stomp://a:61613"),
+        ("a:5672", ": amqp://a:5672 for rabbitmq"),
+        ("a:5671", ": amqps://a:5671 for rabbitmq"),
+        ("a:9876;b:9876", ": rocketmq://a:9876,b:9876"),
+        ("amqp://a,amqp://b", ": amqp://a,b"),
+        ("localhost", "scheme://host:port"),
+        ("amqp://a:1 b:2", "host1:port,host2:port"),
+        ('"amqp://a', "remove the stray quote"),
+        ("amqp://a'", "remove the stray quote"),
+        ("BROKER=amqp://a", "remove what stands before the scheme"),
+        ("${BROKER}", "name of a variable"),
+        ('""', "empty"),
+    ],
+)
+def test_what_another_client_takes_is_answered_with_what_to_write(pasted, shown):
+    with pytest.raises(unimq.ConfigError, match=re.escape(shown)) as caught:
+        Connector(pasted)
+    assert "percent-encoded" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
     ("url", "problem"),
     [
+        ("a:6379", ": redis://a:6379"),
+        ("tls://a:6380", ": rediss://a:6379"),
+        ("redis-cli -u redis://a", "remove what stands before the scheme"),
+        ("UNIMQ_DEDUP_URL='redis://a;b'", "one host"),
+        ("rediss://a?ssl_cert_reqs=none", "write cafile=FILE&check_hostname=false"),
+        ("redis://a?ssl_ca_certs=x", "needs the TLS scheme"),
         ("amqp://a", "Known: memory, redis, rediss"),
         ("redis://a,b", "one host"),
         ("redis://a/first", "database number"),
@@ -155,7 +201,9 @@ def test_any_encoded_password_arrives_whole(password):
 
 #: No error or path holds these by chance, and one lies between any two other pieces of a password.
 MARKS = ("qzq", "40961")
-pieces = st.sampled_from([*"/?#@[]:,%&= \n\0\\℀", "://", "?cafile=", "?heartbeat=", "%ff"]) | st.characters()
+pieces = (
+    st.sampled_from([*"/?#@[]():,;'\"%&= \n\0\\℀", "://", "?cafile=", "?heartbeat=", "%ff"]) | st.characters()
+)
 passwords = st.lists(st.tuples(st.sampled_from(MARKS), pieces).map("".join) | pieces, min_size=1, max_size=5)
 
 
@@ -165,13 +213,16 @@ passwords = st.lists(st.tuples(st.sampled_from(MARKS), pieces).map("".join) | pi
     passwords.map("".join),
     st.booleans(),
     st.sampled_from(["a", "a:1,b/v", "[::1]", "a:x", "", "a?beat=1", "a?heartbeat=0"]),
+    st.sampled_from(["{}", "{}", "'{}'", '"{}', "X={}", "failover:({0},{0})", "failover:{}", "{0};{0}"]),
 )
-@example("amqps", "40961?cafile=qzq", False, "a")
-@example("amqp", "qzq@qzq?heartbeat=1&heartbeat=", False, "a")
-def test_no_part_of_a_password_is_ever_shown(scheme, password, encoded, rest):
+@example("amqps", "40961?cafile=qzq", False, "a", "{}")
+@example("amqp", "qzq@qzq?heartbeat=1&heartbeat=", False, "a", "{}")
+@example("amqp", "40961,x://qzq,y://", False, "a", "{}")
+@example("tcp", "x@qzq;y://", False, "a", "failover:({})")
+def test_no_part_of_a_password_is_ever_shown(scheme, password, encoded, rest, pasted):
     url = f"{scheme}://me:{quote(password, safe='', errors='surrogatepass') if encoded else password}@{rest}"
     try:
-        broker = Connector(url)
+        broker = Connector(pasted.format(url))
         shown = f"{broker} {broker!r} {vars(broker)!r}"
     except unimq.ConfigError as error:
         shown = "".join(traceback.format_exception(error))

@@ -10,6 +10,8 @@ from typing import Any, Literal
 from unimq._model import url as urls
 from unimq._model.clock import REAL_TIME, Clock
 from unimq._model.errors import ConfigError
+from unimq._model.pasted import Scheme
+from unimq._model.pasted import bare_url as bare_url
 from unimq.port import OPTIONAL, Connection, Endpoint, is_stand_in
 
 DoneBy = Literal["broker", "both", "unimq", "nobody"]
@@ -114,13 +116,18 @@ def find_plugin(
     clock: Clock = REAL_TIME,
 ) -> tuple[str, list[Endpoint]]:
     """`durations` are the options that all these plug-ins take, with their defaults."""
-    by_scheme = {scheme: name for name, plugin in plugins.items() for scheme in plugin.ports}
-    parts = urls.split(url, by_scheme)
-    plugin = plugins[name := by_scheme[parts.scheme]]
+    schemes = {
+        scheme: Scheme(name, port, scheme in plugin.tls_schemes)
+        for name, plugin in plugins.items()
+        for scheme, port in plugin.ports.items()
+    }
+    parts = urls.split(url, schemes)
+    name, port, tls = schemes[parts.scheme]
+    plugin = plugins[name]
     return name, urls.endpoints(
         parts,
-        port=plugin.ports[parts.scheme],
-        tls=parts.scheme in plugin.tls_schemes,
+        port=port,
+        tls=tls,
         takes_path=plugin.takes_path,
         durations=durations,
         own_options=plugin.options,

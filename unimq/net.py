@@ -14,13 +14,21 @@ _WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 #: From 128 KiB on, malloc maps fresh memory for each read, which costs five times what a small read does.
 _CHUNK = 120 * 1024
 _QUICKACK = getattr(socket, "TCP_QUICKACK", None)
+_TRUST_IT = "Add the URL option cafile=FILE, where FILE holds the server's CA or its own certificate"
+_NAME_IT = (
+    "Add the URL option servername=NAME with the name that the certificate holds. "
+    "If it holds none, give its CA as cafile and add check_hostname=false"
+)
+_RENEW_IT = "Check this machine's clock, and renew the certificate"
+#: By OpenSSL's code: not yet valid, expired, for another name, and for another address.
+_REMEDIES = {9: _RENEW_IT, 10: _RENEW_IT, 62: _NAME_IT, 64: _NAME_IT}
 
 
 def classify(peer: object, error: BaseException) -> Error:
     if isinstance(error, ssl.SSLCertVerificationError):
+        remedy = _REMEDIES.get(error.verify_code, _TRUST_IT)
         return ConfigError(
-            f"the TLS certificate of {peer} was refused: {error.verify_message}. "
-            "Check the host name, and give a private CA with the URL option cafile"
+            f"the TLS certificate of {peer} was refused: {error.verify_message.rstrip('.')}. {remedy}"
         )
     if isinstance(error, ssl.SSLError):
         return Unavailable(f"TLS with {peer} failed: {error}. Check the port and the client certificate")

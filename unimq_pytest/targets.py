@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, urlencode
 import pytest
 
 from unimq import ConfigError
-from unimq.adapter import adapters
+from unimq.adapter import adapters, bare_url
 from unimq.testing.target import Target
 
 _LONGEST_PREFIX = 16
@@ -36,7 +36,7 @@ def _to_start(names: list[str]) -> list[Target]:
 
 def _running(given: list[str]) -> list[Target]:
     targets: list[Target] = []
-    for target in map(Target.at, dict.fromkeys(url.strip() for url in given)):
+    for target in map(Target.at, dict.fromkeys(map(bare_url, given))):
         if len(target.prefix) > _LONGEST_GIVEN_PREFIX:
             raise ConfigError(
                 f"each test adds to the URL's prefix, so keep that to {_LONGEST_GIVEN_PREFIX} characters"

@@ -2,25 +2,31 @@
 
 import math
 import re
-import ssl
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import partial
 from ipaddress import IPv6Address
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import SplitResult, parse_qsl, unquote, unquote_to_bytes
 
+from unimq._model import pasted
+from unimq._model import tls as tls_options
 from unimq._model.clock import Clock
 from unimq._model.errors import ConfigError
 
+if TYPE_CHECKING:
+    import ssl
+
 _PREFIX = re.compile(r"[A-Za-z0-9_.-]{0,16}")
-_TLS_OPTIONS = ("cafile", "certfile", "keyfile")
-_SHAPE = "scheme://user:password@host:port, with any of / ? # @ [ ] in the password percent-encoded"
+_SHAPE = "scheme://host:port, or scheme://user:password@host1:port,host2:port"
+_ENCODE = ", with any of / ? # @ [ ] % in the password percent-encoded"
 # Not urlsplit: it drops tabs and newlines from a password, and some versions refuse a list of IPv6 hosts.
 # An @ after the hosts means that a / or ? cut a password short, and the rest of it must not be quoted.
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://([^/?#]*)([^?#@]*)(?:\?([^#@]*))?")
 _HOST = re.compile(r"(?:([\w.-]+)|\[([\w:.%-]+)\])(?::([0-9]{1,5}))?")
+_ANOTHER_URL = re.compile(r"[(,; ][\w+]+://")
 _CONTROL = re.compile(r"[\0-\x1f\x7f]")
 
 
@@ -36,7 +42,9 @@ class Endpoint:
     path: str
     #: The core has already put it before every queue's and topic's name.
     prefix: str
-    tls: ssl.SSLContext | None
+    tls: "ssl.SSLContext | None"
+    #: Makes another like `tls`, from the files as they are by then.
+    renew_tls: "Callable[[], ssl.SSLContext]" = field(repr=False)
     #: `heartbeat` or `lease` in seconds, and those of the plug-in's own options that the URL gives.
     options: Mapping[str, Any] = field(repr=False)
     #: The three file options as given, for a library that cannot take `tls`.
@@ -61,17 +69,21 @@ class Endpoint:
         return f"{self.scheme}://{host}" + (f":{self.port}" if self.port else "")
 
 
-def split(url: object, known_schemes: Collection[str]) -> SplitResult:
+def split(url: object, schemes: Mapping[str, pasted.Scheme]) -> SplitResult:
     if not isinstance(url, str):
         raise ConfigError(f"a URL must be text, not {type(url).__name__}")
-    url = url.strip()
-    if not (match := _URL.fullmatch(url)):
-        raise ConfigError(f"malformed URL: write {_SHAPE}")
+    url, known = pasted.bare_url(url), sorted(schemes)
+    if not (match := _URL.fullmatch(url)) or _ANOTHER_URL.search(match[2] + match[3]):
+        advice = pasted.advice(url, schemes)
+        shape = f"write {_SHAPE}{_ENCODE if '@' in url else ''}. Known schemes: {', '.join(known)}"
+        raise ConfigError(f"malformed URL: {advice or shape}")
     if _CONTROL.search(url) or not _is_utf8(url):
         raise ConfigError("malformed URL: it holds a control character, or bytes that are not UTF-8")
     parts = SplitResult(match[1].lower(), match[2], match[3], match[4] or "", "")
-    if parts.scheme not in known_schemes:
-        raise ConfigError(f"unknown URL scheme {parts.scheme!r}. Known: {', '.join(sorted(known_schemes))}")
+    if parts.scheme not in known:
+        advice = pasted.advice(url, schemes)
+        advice = advice and f". If one of those is meant, {advice}"
+        raise ConfigError(f"unknown URL scheme {parts.scheme!r}. Known: {', '.join(known)}{advice}")
     return parts
 
 
@@ -94,17 +106,21 @@ def endpoints(
     takes_prefix: bool,
     clock: Clock,
 ) -> list[Endpoint]:
-    hosts = [_host(text, port) for text in parts.netloc.rpartition("@")[2].split(",")]
-    common = [*durations, *(["prefix"] if takes_prefix else ()), *(_TLS_OPTIONS if tls else ())]
-    given = _options(parts.query, [*common, *own_options])
+    # Some brokers' own clients put a semicolon between hosts, or after each.
+    listed = re.split("[,;]", parts.netloc.rpartition("@")[2].removesuffix(";"))
+    hosts = [_host(text, port) for text in listed]
+    common = [*durations, *(["prefix"] if takes_prefix else ()), *(tls_options.OPTIONS if tls else ())]
+    aliases = tls_options.ALIASES if tls else {}
+    given = _options(parts.query, [*common, *own_options], aliases)
+    secured = {name: given.pop(name) for name in (*tls_options.OPTIONS, *aliases) if tls and name in given}
     if not _PREFIX.fullmatch(given.get("prefix", "")):
         raise ConfigError("the URL option prefix must be at most 16 of the characters A-Z a-z 0-9 _ - .")
     if parts.path.strip("/") and not takes_path:
         raise ConfigError(f"a {parts.scheme}:// URL takes no path")
     options = {name: _seconds(name, given.get(name, default)) for name, default in durations.items()}
     options |= {name: _own(name, text, own_options) for name, text in given.items() if name not in common}
-    files = {name: given[name] for name in _TLS_OPTIONS if name in given}
-    context = _tls_context(files) if tls else None
+    make_context = partial(tls_options.context, secured)
+    context = make_context() if tls else None
     memory: dict[Any, Any] = {}
     return [
         Endpoint(
@@ -116,8 +132,9 @@ def endpoints(
             path=unquote(parts.path[1:]),
             prefix=given.get("prefix", ""),
             tls=context,
+            renew_tls=make_context,
             options=options,
-            tls_files=files,
+            tls_files={name: secured[name] for name in tls_options.FILES if name in secured},
             memory=memory,
             clock=clock,
         )
@@ -134,14 +151,20 @@ def _host(text: str, default_port: int) -> tuple[str, int]:
             host.encode("idna")
             if port is None or 0 < int(port) < 65536:
                 return host, int(port or default_port)
-    raise ConfigError(f"malformed URL: a host or port is missing or wrong. Write {_SHAPE}")
+    if text.endswith(("'", '"')):
+        raise ConfigError("malformed URL: remove the stray quote after it")
+    raise ConfigError(
+        f"malformed URL: a host or port is missing or wrong. Write {_SHAPE}, and an IPv6 address in [ ]"
+    )
 
 
-def _options(query: str, known: Collection[str]) -> dict[str, str]:
+def _options(query: str, known: Collection[str], aliases: Mapping[str, str]) -> dict[str, str]:
     given: dict[str, str] = {}
-    for name, value in parse_qsl(query, keep_blank_values=True):
-        if not any(fnmatchcase(name, pattern) for pattern in known):
-            hint = " (it needs the TLS scheme)" if name in _TLS_OPTIONS else ""
+    for spelt, value in parse_qsl(query, keep_blank_values=True):
+        name = aliases.get(spelt, spelt)
+        if spelt not in aliases and not any(fnmatchcase(name, pattern) for pattern in known):
+            is_for_tls = name in ("ssl", "tls", *tls_options.OPTIONS, *tls_options.ALIASES)
+            hint = " (it needs the TLS scheme)" if is_for_tls and not aliases else ""
             raise ConfigError(f"unknown URL option {name!r}{hint}. Known: {', '.join(known)}")
         if name in given:
             raise ConfigError(f"the URL option {name} is given twice")
@@ -168,16 +191,3 @@ def _seconds(name: str, value: str | float) -> float:
     if not 1 <= number <= 3600:
         raise ConfigError(f"the URL option {name} must be from 1 to 3600 seconds")
     return number
-
-
-def _tls_context(files: Mapping[str, str]) -> ssl.SSLContext:
-    if "keyfile" in files and "certfile" not in files:
-        raise ConfigError("the URL option keyfile needs certfile too")
-    try:
-        context = ssl.create_default_context(cafile=files.get("cafile"))
-        if "certfile" in files:
-            # With no password given, OpenSSL would stop and ask for one on the terminal.
-            context.load_cert_chain(files["certfile"], files.get("keyfile"), password="")
-    except (OSError, ValueError) as error:
-        raise ConfigError(f"cannot load the TLS files {dict(files)}: {error}") from None
-    return context

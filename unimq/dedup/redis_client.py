@@ -1,8 +1,10 @@
 """Reaching a Redis server, and classifying its errors."""
 
+import socket
 import ssl
 import sys
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import hiredis
@@ -27,6 +29,20 @@ def _exchange(connection: Any, command: tuple[Any, ...], may_repeat: bool = True
     return _exchange(connection, command, may_repeat=False)
 
 
+class _TlsConnection(redis.Connection):
+    """redis-py's own takes no context, and so would verify by other rules than a broker's connection."""
+
+    def __init__(self, make_context: Callable[[], ssl.SSLContext], **settings: Any) -> None:
+        super().__init__(**settings)  # type: ignore[no-untyped-call]
+        self._make_context = make_context
+
+    def _connect(self) -> socket.socket:
+        context = self._make_context()
+        # Wrapping takes the socket over, so this closes it only after a failure.
+        with super()._connect() as plain:  # type: ignore[no-untyped-call]
+            return context.wrap_socket(plain, server_hostname=self.host)
+
+
 class RedisClient:
     """Many threads call it at once."""
 
@@ -45,14 +61,9 @@ class RedisClient:
             "protocol": 2,
         }
         if endpoint.tls:
-            settings |= {
-                "ssl_check_hostname": True,
-                "ssl_ca_certs": endpoint.tls_files.get("cafile"),
-                "ssl_certfile": endpoint.tls_files.get("certfile"),
-                "ssl_keyfile": endpoint.tls_files.get("keyfile"),
-            }
+            settings["make_context"] = endpoint.renew_tls
         self._name = f"Redis at {endpoint}"
-        kind = redis.SSLConnection if endpoint.tls else redis.Connection
+        kind = _TlsConnection if endpoint.tls else redis.Connection
         # Each handler thread may need one at the same moment.
         self._pool: Any = redis.ConnectionPool(kind, sys.maxsize, **settings)
         # Borrowing from the pool adds two thirds to a call's CPU time, and every message makes a call.
