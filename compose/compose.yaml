@@ -11,7 +11,7 @@ name: unimq
 
 services:
   rabbitmq:
-    image: ${UNIMQ_RABBITMQ_IMAGE:-rabbitmq:4.2.5}
+    image: ${UNIMQ_RABBITMQ_IMAGE:-rabbitmq:4.2.9}
     command: ["rabbitmq-server"]
     restart: unless-stopped
     stop_grace_period: 1m
@@ -27,8 +27,10 @@ services:
       start_period: 2m
 
   activemq:
-    image: ${UNIMQ_ACTIVEMQ_IMAGE:-apache/activemq-classic:6.2.0}
-    command: ["activemq", "console", "xbean:file:/etc/unimq/activemq.xml"]
+    image: ${UNIMQ_ACTIVEMQ_IMAGE:-apache/activemq:6.3.2}
+    user: "0"
+    entrypoint: ["sh", "-ec"]
+    command: ["cd \"$${ACTIVEMQ_HOME:?is not set, so this is no image of ActiveMQ Classic}\"; user=$$(stat -c %u .) group=$$(stat -c %g .); mkdir -p /opt/apache-activemq/data; chown -R $$user:$$group /opt/apache-activemq/data; exec setpriv --reuid=$$user --regid=$$group --clear-groups java -Xmx1g --add-opens=java.base/java.lang=ALL-UNNAMED --add-opens=java.base/java.net=ALL-UNNAMED --add-opens=java.base/java.security=ALL-UNNAMED --add-opens=java.base/java.util=ALL-UNNAMED --add-opens=java.base/java.util.concurrent=ALL-UNNAMED --add-opens=java.base/java.util.concurrent.atomic=ALL-UNNAMED --add-opens=java.base/sun.nio.ch=ALL-UNNAMED $$ACTIVEMQ_OPTS -jar \"$$ACTIVEMQ_HOME/bin/activemq.jar\" start xbean:file:/etc/unimq/activemq.xml"]
     restart: unless-stopped
     stop_grace_period: 1m
     hostname: activemq
@@ -46,6 +48,7 @@ services:
     image: ${UNIMQ_ROCKETMQ_IMAGE:-apache/rocketmq:5.5.0}
     command: ["sh", "-c", "exec java -Xmx1g -Duser.home=/var/tmp -Drmq.logback.configurationFile=/etc/unimq/logback.xml -cp \"$$ROCKETMQ_HOME/lib/*\" org.apache.rocketmq.namesrv.NamesrvStartup"]
     restart: unless-stopped
+    stop_grace_period: 1m
     hostname: rocketmq-namesrv
     ports: ["127.0.0.1:9876:9876", "127.0.0.1:10911:10911"]
     volumes:
@@ -75,7 +78,7 @@ services:
       start_period: 2m
 
   redis:
-    image: ${UNIMQ_REDIS_IMAGE:-redis:7.2.5}
+    image: ${UNIMQ_REDIS_IMAGE:-redis:7.2.16}
     command: ["redis-server", "/etc/unimq/redis.conf"]
     restart: unless-stopped
     stop_grace_period: 1m

@@ -34,10 +34,13 @@ def source(server: str, path: str) -> str:
 def service(server: str, recipe: Recipe, container: Container) -> Iterator[str]:
     yield f"  {container.name}:"
     yield f"    image: ${{{variable(server, 'IMAGE')}:-{recipe.image}}}"
+    if container.user:
+        yield f"    user: {json.dumps(container.user)}"
+    if container.entry_point:
+        yield f"    entrypoint: {words(container.entry_point)}"
     yield f"    command: {words(container.command)}"
     yield "    restart: unless-stopped"
-    if container.main:
-        yield "    stop_grace_period: 1m"
+    yield "    stop_grace_period: 1m"
     if container.network_of:
         yield f"    network_mode: service:{container.network_of}"
         yield "    depends_on:"

@@ -1,5 +1,6 @@
 """The recipe for ActiveMQ Classic in a container."""
 
+import re
 from collections.abc import Mapping, Sequence
 from xml.sax.saxutils import escape, quoteattr
 
@@ -10,20 +11,53 @@ from unimq_activemq.server import HERE, split_settings
 STOMP, OPENWIRE = 61613, 61616
 CONFIG = "/etc/unimq/activemq.xml"
 DATA = "/opt/apache-activemq/data"
+# The packages of java.base that the distribution's script opens to the broker's reflection.
+OPENED = (
+    "java.lang java.net java.security java.util java.util.concurrent java.util.concurrent.atomic sun.nio.ch"
+)
 
 
 def containers(ports: Sequence[int], settings: Mapping[str, Setting]) -> list[Container]:
     return [
         Container(
             name="activemq",
-            # The image's own configuration has no STOMP connector from 6.2.6 on.
-            command=["activemq", "console", f"xbean:file:{CONFIG}"],
+            user="0",
+            entry_point=["sh", "-ec"],
+            command=[_start_script()],
             health=listens(STOMP),
+            # The image's own configuration has no STOMP connector from 6.2.6 on.
             files={CONFIG: _configuration(settings)},
             data=DATA,
             ports={ports[0]: STOMP, ports[1]: OPENWIRE},
         )
     ]
+
+
+def _start_script() -> str:
+    """Not the image's scripts: they keep SIGTERM from Java, or end the container before it has stopped.
+
+    Images up to 6.2.0 run as root and later ones do not, so root first hands the volume to whoever owns
+    this installation, and then becomes that user.
+    """
+    opens = " ".join(f"--add-opens=java.base/{package}=ALL-UNNAMED" for package in OPENED.split())
+    steps = (
+        'cd "${ACTIVEMQ_HOME:?is not set, so this is no image of ActiveMQ Classic}"',
+        "user=$(stat -c %u .) group=$(stat -c %g .)",
+        f"mkdir -p {DATA}",
+        f"chown -R $user:$group {DATA}",
+        "exec setpriv --reuid=$user --regid=$group --clear-groups java -Xmx1g "
+        f'{opens} $ACTIVEMQ_OPTS -jar "$ACTIVEMQ_HOME/bin/activemq.jar" start xbean:file:{CONFIG}',
+    )
+    return "; ".join(steps)
+
+
+def _archived_repository(tag: str) -> str | None:
+    """The maker's images moved after 5.19.2 and 6.2.0, and not every older tag moved with them."""
+    if not re.fullmatch(r"\d+\.\d+\.\d+", tag):
+        return None
+    version = tuple(map(int, tag.split(".")))
+    is_archived = version <= (5, 19, 2) or (6, 0, 0) <= version <= (6, 2, 0)
+    return "apache/activemq-classic" if is_archived else None
 
 
 def _configuration(settings: Mapping[str, Setting]) -> str:
@@ -56,7 +90,8 @@ def _configuration(settings: Mapping[str, Setting]) -> str:
 
 
 recipe = Recipe(
-    image="apache/activemq-classic:6.2.0",
+    image="apache/activemq:6.3.2",
+    other_repository=_archived_repository,
     url="stomp://{address}",
     ports=[STOMP, OPENWIRE],
     containers=containers,

@@ -25,5 +25,5 @@ def containers(ports: Sequence[int], settings: Mapping[str, Setting]) -> list[Co
 
 
 recipe = Recipe(
-    image="rabbitmq:4.2.5", url="amqp://guest:guest@{address}", ports=[PORT], containers=containers
+    image="rabbitmq:4.2.9", url="amqp://guest:guest@{address}", ports=[PORT], containers=containers
 )

@@ -2,11 +2,14 @@ import java.net.URI;
 import org.apache.activemq.broker.BrokerFactory;
 import org.apache.activemq.broker.BrokerService;
 
-/** Runs the broker at a configuration URI. The jars have no main class. */
+/** Stands in for bin/activemq.jar, of whose commands it knows `start URI`. */
 public class Console {
     public static void main(String[] args) {
         try {
-            BrokerService broker = BrokerFactory.createBroker(new URI(args[0]));
+            if (!args[0].equals("start")) {
+                throw new IllegalArgumentException(args[0]);
+            }
+            BrokerService broker = BrokerFactory.createBroker(new URI(args[1]));
             Runtime.getRuntime().addShutdownHook(new Thread(() -> stop(broker)));
             broker.start();
             broker.waitUntilStopped();

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from contextlib import closing
+from dataclasses import replace
 
 import psutil
 import pytest
@@ -12,7 +13,7 @@ import redis
 from testcontainers.core.docker_client import DockerClient
 
 import unimq
-from unimq.testing import LocalServer, eventually, start
+from unimq.testing import LocalServer, eventually, redis_container, start
 from unimq.testing.containers import DockerServer
 
 OWNER = """
@@ -34,6 +35,13 @@ def engine():
 
 def exists(engine, container_id):
     return bool(engine.containers.list(all=True, filters={"id": container_id}))
+
+
+def change_redis(monkeypatch, **changes):
+    def containers(ports, settings):
+        return [replace(each, **changes) for each in redis_container.containers(ports, settings)]
+
+    monkeypatch.setattr(redis_container, "recipe", replace(redis_container.recipe, containers=containers))
 
 
 @pytest.mark.parametrize("name", ["rabbitmq", "activemq", "rocketmq"])
@@ -122,6 +130,30 @@ def test_bad_image_is_named(monkeypatch):
     monkeypatch.setenv("UNIMQ_REDIS_IMAGE", "Not An Image")
     with pytest.raises(unimq.Unavailable, match="Not An Image"):
         start("redis", runtime="docker")
+
+
+def test_image_of_another_server_is_not_taken_for_activemq(monkeypatch):
+    monkeypatch.setenv(
+        "UNIMQ_ACTIVEMQ_IMAGE", os.environ.get("UNIMQ_REDIS_IMAGE", redis_container.recipe.image)
+    )
+    with pytest.raises(unimq.Unavailable, match="no image of ActiveMQ Classic"):
+        start("activemq", runtime="docker")
+
+
+def test_image_without_the_program_for_its_health_check_fails_at_once(monkeypatch):
+    change_redis(monkeypatch, health=["no-such-shell"])
+    with pytest.raises(unimq.ConfigError, match="has no no-such-shell"):
+        start("redis", runtime="docker")
+
+
+def test_restart_reports_a_server_that_ignores_sigterm(monkeypatch):
+    change_redis(monkeypatch, command=["sh", "-c", f"redis-server {redis_container.CONFIG}; exit"])
+    monkeypatch.setattr("unimq.testing.containers.SHUTDOWN_TIMEOUT", 1)
+    with start("redis", runtime="docker") as server:
+        with pytest.raises(unimq.Unavailable, match="1 s after SIGTERM"):
+            server.restart()
+        server.restart()
+        assert redis.from_url(server.url).ping()
 
 
 def test_docker_is_the_default_unless_an_option_needs_local(monkeypatch):

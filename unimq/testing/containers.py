@@ -2,6 +2,8 @@
 
 import atexit
 import os
+import re
+import signal
 import subprocess
 import sys
 import time
@@ -24,6 +26,7 @@ from unimq.testing.workspace import SHUTDOWN_TIMEOUT, log_tail
 
 LABEL = "unimq.server"
 PROBE_TIMEOUT = 10
+KILLED = 128 + signal.SIGKILL
 
 
 def check_engine() -> None:
@@ -52,8 +55,7 @@ class DockerServer(Server):
 
     def __init__(self, options: Options, recipe: Recipe) -> None:
         super().__init__(options)
-        pinned = f"{recipe.image.rpartition(':')[0]}:{options.version}" if options.version else recipe.image
-        self.image = options.image or pinned
+        self.image = options.image or (recipe.image_of(options.version) if options.version else recipe.image)
         self._recipe = recipe
         self._owner = os.getpid()
         self._id = new_id()
@@ -86,9 +88,16 @@ class DockerServer(Server):
             raise Closed("this server was stopped and its data is gone. Start a new one")
         self.thaw()
         with self._engine():
+            for container in self._main("running"):
+                container.stop(timeout=SHUTDOWN_TIMEOUT)
+                if container.wait()["StatusCode"] == KILLED:
+                    raise Unavailable(
+                        f"{self.image} still ran {SHUTDOWN_TIMEOUT} s after SIGTERM, and was killed. "
+                        "Call restart() again to start it"
+                    )
             for spec in self._specs:
                 if spec.main:
-                    self.containers[spec.name].restart(timeout=SHUTDOWN_TIMEOUT)
+                    self.containers[spec.name].start()
                     self._wait_until_healthy(spec)
             self._wait_for_answer()
 
@@ -123,10 +132,10 @@ class DockerServer(Server):
         self._resources.callback(reaper.kill)
 
     def _run(self, spec: Container) -> None:
-        network: dict[str, Any] = {}
+        options: dict[str, Any] = {"entrypoint": spec.entry_point, "user": spec.user}
         if spec.network_of:
-            network["network_mode"] = f"container:{self.containers[spec.network_of].id}"
-        container = DockerContainer(self.image, labels={LABEL: self._id}, **network)
+            options["network_mode"] = f"container:{self.containers[spec.network_of].id}"
+        container = DockerContainer(self.image, labels={LABEL: self._id}, **options)
         self._resources.callback(_remove, container)
         container.with_command(list(spec.command))
         # Not with_bind_ports, which takes no address and would publish on every interface.
@@ -146,16 +155,22 @@ class DockerServer(Server):
 
         def check() -> None:
             with suppress(APIError):  # it has just ended, which the next round reports
-                if self.containers[spec.name].exec_run(list(spec.health)).exit_code == 0:
+                status, output = self.containers[spec.name].exec_run(list(spec.health))
+                if status == 0:
                     return
+                if re.search(rb"executable file .*not found", output):
+                    raise ConfigError(
+                        f"the image {self.image} has no {spec.health[0]}, which its health check needs. "
+                        f"Use one that is laid out like {self._recipe.image}"
+                    )
             raise Unavailable(f"{spec.name} does not listen")
 
-        self._wait_until(check)
+        self._wait_until(check, despite=Unavailable)
 
     def _wait_for_answer(self) -> None:
-        self._wait_until(lambda: self._recipe.ping(self.url))
+        self._wait_until(lambda: self._recipe.ping(self.url), despite=Error)
 
-    def _wait_until(self, check: Callable[[], None]) -> None:
+    def _wait_until(self, check: Callable[[], None], despite: type[Error]) -> None:
         deadline = steady_time() + START_TIMEOUT
         while True:
             for name, container in self.containers.items():
@@ -164,7 +179,7 @@ class DockerServer(Server):
                     raise self._failure(f"{name} ended with status {status}", name)
             try:
                 return check()
-            except Error as error:
+            except despite as error:
                 if steady_time() > deadline:
                     summary = f"the server was not ready after {START_TIMEOUT} s: {error}"
                     raise self._failure(summary, *self.containers) from None

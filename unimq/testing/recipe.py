@@ -10,6 +10,10 @@ from unimq.testing.server import Setting, ping
 class Container:
     name: str
     command: Sequence[str]
+    #: Replaces the image's entry point.
+    entry_point: Sequence[str] | None = None
+    #: Replaces the user that the image starts as.
+    user: str | None = None
     #: A command that succeeds inside the container once it serves.
     health: Sequence[str]
     #: The text of each file to put in, by its path.
@@ -38,6 +42,11 @@ class Recipe:
     recommended: Mapping[str, Setting] = field(default_factory=dict)
     #: Takes the URL, and raises `unimq.Error` unless a real client gets an answer.
     ping: Callable[[str], None] = ping
+    #: Takes a tag, and names its repository if that is not the one of `image`.
+    other_repository: Callable[[str], str | None] = lambda tag: None
+
+    def image_of(self, tag: str) -> str:
+        return f"{self.other_repository(tag) or self.image.rpartition(':')[0]}:{tag}"
 
 
 def listens(port: int) -> list[str]:

@@ -25,7 +25,7 @@ def containers(ports: Sequence[int], settings: Mapping[str, Setting]) -> list[Co
 
 
 recipe = Recipe(
-    image="redis:7.2.5",
+    image="redis:7.2.16",
     url="redis://{address}",
     ports=[PORT],
     containers=containers,
