@@ -61,13 +61,16 @@ public class Launcher {
     }
 
     /** That port listens on every interface, asks for no password and has no setting. */
-    static void closeReplicaPort(DefaultMessageStore store) throws ReflectiveOperationException {
+    static void closeReplicaPort(DefaultMessageStore store) throws ReflectiveOperationException, IOException {
         Field service = DefaultMessageStore.class.getDeclaredField("haService");
         service.setAccessible(true);
-        service.set(store, new DefaultHAService() {
-            @Override public void start() {}
-            @Override public void shutdown() {}
-        });
+        DefaultHAService portless = new DefaultHAService() {
+            // This part answers a send that waits for replicas.
+            @Override public void start() { groupTransferService.start(); }
+            @Override public void shutdown() { groupTransferService.shutdown(); }
+        };
+        portless.init(store);
+        service.set(store, portless);
     }
 
     static boolean isListed(BrokerController broker) throws Exception {

@@ -1,6 +1,6 @@
 """The port, on RocketMQ."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from unimq.port import Address, Connection, Deadline, Delivery, Depth, Endpoint, Error, TakeWaiting, Wanted
@@ -97,6 +97,10 @@ class RocketMQConnection(Connection):
     def ack(self, receipts: Sequence[Any]) -> None:
         assert self._poller
         self._poller.ack(receipts)
+
+    def give_back(self, keep: Collection[Any]) -> None:
+        assert isinstance(self._poller, Pop)
+        self._poller.give_back(keep)
 
     def wake(self) -> None:
         self.cluster.network.wake()
