@@ -1,6 +1,8 @@
 """Records survive each encoding. The literal values pin what is stored: old messages outlive a release."""
 
 import struct
+import zlib
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -25,6 +27,7 @@ from unimq_rocketmq import codec as rocketmq
 from unimq_rocketmq import names as rocketmq_names
 
 RESERVED = """
+    unimq_seal correlation_id reply_to content_encoding
     unimq_id unimq_attempt unimq_due unimq_spill_0 unimq_spill_1 unimq_in_body unimq_header_x unimq_empty
     CC x-death x-delivery-count type reply-to content-length destination JMSType TAGS UNIQ_KEY TIMER_DELAY_MS
 """.split()
@@ -64,6 +67,8 @@ records = st.builds(
     error=clipped(1000),
     failed_at=st.just(0) | times,
     sweep=st.sampled_from(["", "0" * 32]),
+    passes=st.integers(0, 3),
+    echo=texts,
 )
 
 
@@ -87,7 +92,8 @@ def through_amqp_exchange(record):
 def through_stomp(record):
     sent = []
     transport = SimpleNamespace(set_listener=lambda *_: None, transmit=sent.append)
-    Protocol12(transport).send_frame("MESSAGE", *activemq.encode(record))
+    headers, body = activemq.encode(record, "ID:broker-5:4")
+    Protocol12(transport).send_frame("MESSAGE", headers | {"message-id": "ID:broker-5:4:-1:1:1"}, body)
     [data] = split_frames(bytearray(b"".join(convert_frame(sent[0]))))
     _, headers, body = parse(data)
     return activemq.decode(headers, body)
@@ -116,6 +122,57 @@ def through_remoting(record):
 @example(record=Record("i", b"foreign", headers={"large": "x" * 60_000}, published_at=1))
 def test_a_record_arrives_as_it_was_sent(through, record):
     assert through(record) == record
+
+
+def sealed(record, **options):
+    places = {"has_id": False, "has_key": False, "has_content_type": False}
+    return wire.pack(record, lambda name, value: value.isalnum(), **places | options)
+
+
+@given(records, st.booleans())
+def test_fields_copied_onto_another_body_leave_only_the_users_headers(record, has_id):
+    fields, body = sealed(record, has_id=has_id)
+    new = Record(record.id if has_id else "new", body + b"!", published_at=7)
+    assert wire.unpack(replace(new, headers={}), fields) == replace(new, headers=record.headers)
+
+
+@given(records, st.sampled_from([{"has_id": True}, {"id_mark": "sender-1:"}]))
+def test_fields_copied_with_the_body_under_a_new_id_leave_only_what_describes_it(record, options):
+    fields, body = sealed(record, **options)
+    new = Record("sender-2:1", body, headers=record.headers, content_type=record.content_type)
+    assert wire.unpack(Record(new.id, body), fields) == new
+
+
+def test_fields_that_the_sender_of_a_copy_has_set_apply():
+    fields, body = sealed(Record("old", b"body", "old", {}, "old", 1, attempt=5))
+    own = {"unimq_id": "i", "unimq_key": "k", "unimq_content_type": "t"}
+    for sent in (body, b"other"):
+        assert wire.unpack(Record("native", sent), fields | own) == Record("i", sent, "k", {}, "t")
+
+
+def test_a_record_with_no_id_keeps_its_state():
+    record = Record("", b"moved", published_at=1, reason="rejected")
+    assert {through(record).reason for through in (through_amqp, through_stomp, through_remoting)} == {
+        "rejected"
+    }
+
+
+def test_headers_in_the_body_are_taken_only_from_that_body():
+    record = Record("i", b"body", headers={"large": "x" * 60_000}, published_at=1, attempt=2)
+    fields, body = sealed(record, has_id=True)
+    assert wire.unpack(Record("new", body), fields) == Record("new", b"body", headers=record.headers)
+    for other in (b"short", body[::-1]):
+        assert wire.unpack(Record("new", other), fields) == Record("new", other)
+
+
+def test_rocketmq_marks_apply_only_to_their_own_body():
+    huge = Record("i", b"x" * 4 * 1024 * 1024, headers={"large": "x" * 31_000}, published_at=1)
+    for record, mark in (huge, "unimq_zlib"), (Record("i", b"", published_at=1), "unimq_empty"):
+        properties, _ = rocketmq.encode(record)
+        assert mark in properties and through_remoting(record) == record
+        for other in (b"plain", zlib.compress(b"the sender's own")):
+            [stored] = rocketmq.decode(stored_message(properties, other))
+            assert stored.record == Record("i", other, published_at=1)
 
 
 @given(records)
@@ -167,21 +224,24 @@ def test_field_names_are_pinned():
     packed = wire.pack(
         record, lambda name, _: name != "a", has_id=False, has_key=False, has_content_type=False
     )
-    assert packed == (fields, b"body")
-    assert wire.unpack(Record("", b"body"), fields) == record
+    assert packed == (fields | {"unimq_seal": "dba80bb2e66c36710862575dc1129fd5"}, b"body")
+    assert wire.unpack(Record("", b"body"), packed[0]) == record
+    # Format 1 has no seal.
+    assert wire.unpack(Record("other", b"other"), fields) == replace(record, body=b"other")
     in_body = wire.unpack(Record("i", b"a\xffbbody"), {"unimq_in_body": "3"})
     assert in_body == Record("i", b"body", headers={"a": "b"})
 
 
 def test_each_brokers_own_fields_are_pinned():
     record = Record("i", b"", "k", {"a": "b"}, "text/x", 2000)
+    seal = "00000000e66c36710862575dc1129fd5"
     properties, _ = rabbitmq.encode(record, routed_by_key=True)
     assert {name: value for name, value in vars(properties).items() if value} == {
         "message_id": "i",
         "content_type": "text/x",
         "delivery_mode": 2,
         "timestamp": 2,
-        "headers": {"unimq_published_at": "2000", "a": "b"},
+        "headers": {"unimq_published_at": "2000", "unimq_seal": seal, "a": "b"},
     }
     assert activemq.encode(record)[0] == {
         "unimq_id": "i",
@@ -189,6 +249,7 @@ def test_each_brokers_own_fields_are_pinned():
         "content-type": "text/x",
         "content-length": "0",
         "persistent": "true",
+        "unimq_seal": f"{seal}:-1:",
         "unimq_published_at": "2000",
         "a": "b",
     }
@@ -200,6 +261,7 @@ def test_each_brokers_own_fields_are_pinned():
         "unimq_content_type": "text/x",
         "unimq_published_at": "2000",
         "unimq_empty": "true",
+        "unimq_seal": seal,
         "a": "b",
     }
 

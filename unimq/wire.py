@@ -1,14 +1,18 @@
 """A record's metadata as named text fields, for brokers to store. docs/formats.md describes it.
 
 What a broker cannot carry as a field of its own is "spilled" into fields that any broker can.
+Other services copy all of a message's fields onto new messages, so a "seal" says which one they are for.
 """
 
+import struct
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Mapping
 from itertools import chain
+from zlib import crc32
 
 from unimq.record import Record, time_or_zero
 
+SEAL = "unimq_seal"
 _OURS = "unimq_"
 _ESCAPED = "unimq_header_"
 _SPILL = "unimq_spill_"
@@ -31,6 +35,11 @@ _NUMBERS = {
     "unimq_failed_at": "failed_at",
     "unimq_passes": "passes",
 }
+#: The fields that another service may set for itself, in the seal's order after the body.
+_SEALED = ("id", "key", "content_type")
+_SUMS = struct.Struct(">4I")
+_SUM_CHARS = 8
+_SUMS_CHARS = 4 * _SUM_CHARS
 _SEPARATOR = b"\xff"  # never part of UTF-8
 _SPILL_CHARS = 8000
 _MOST_FIELDS = 200
@@ -41,9 +50,21 @@ Fits = Callable[[str, str], bool]
 
 
 def pack(
-    record: Record, fits: Fits, *, has_id: bool, has_key: bool, has_content_type: bool
+    record: Record, fits: Fits, *, has_id: bool, has_key: bool, has_content_type: bool, id_mark: str = ""
 ) -> tuple[dict[str, str], bytes]:
-    """The fields and the body to send. `has_*` say what the adapter puts in the broker's own places."""
+    """The fields and the body to send. `has_*` say what the adapter puts in the broker's own places.
+
+    If the broker's own ID will not be the record's, `id_mark` is a part of it that a new message's lacks.
+    """
+    fields, body = _fields_and_body(record, fits, has_id, has_key, has_content_type)
+    sums = crc32(record.id.encode()), crc32(record.key.encode()), crc32(record.content_type.encode())
+    fields[SEAL] = _SUMS.pack(crc32(body), *sums).hex() + id_mark
+    return fields, body
+
+
+def _fields_and_body(
+    record: Record, fits: Fits, has_id: bool, has_key: bool, has_content_type: bool
+) -> tuple[dict[str, str], bytes]:
     fields = {"unimq_published_at": str(record.published_at)}
     if record.attempt != 1:
         fields["unimq_attempt"] = str(record.attempt)
@@ -91,7 +112,43 @@ def pack(
 
 def unpack(record: Record, fields: Mapping[str, str]) -> Record:
     """Complete `record`, which holds what came in the broker's own places. Never raises."""
+    if (seal := fields.get(SEAL)) is None:
+        return _take_all(record, fields)
+    id, key, content_type, published_at = record.id, record.key, record.content_type, record.published_at
+    if not (same_body := describes(fields, record.body)):
+        fields = {name: value for name, value in fields.items() if name != _IN_BODY}
+    _take_all(record, fields)
+    # A record that was moved with no ID takes whichever the broker gives it.
+    same_id = seal.startswith((_sum(record.id.encode()), "00000000"), _SUM_CHARS)
+    if not (same_body and same_id and (seal[_SUMS_CHARS:] in id or not id)):
+        # With our body, it is still of our content type.
+        content_type = record.content_type if same_body else content_type
+        _disown(record, Record(id, b"", key, {}, content_type, published_at), seal)
+    return record
+
+
+def describes(fields: Mapping[str, str], body: bytes) -> bool:
+    """Whether `pack` gave this body with these fields. Fields with no seal are believed."""
+    return SEAL not in fields or fields[SEAL].startswith(_sum(body))
+
+
+def _sum(data: bytes) -> str:
+    return crc32(data).to_bytes(4).hex()
+
+
+def _disown(record: Record, native: Record, seal: str) -> None:
+    """Forget what a new message has inherited. Users' headers stay, as do fields that its sender changed."""
+    for number, name in enumerate(_SEALED, 1):
+        if not seal.startswith(_sum(getattr(record, name).encode()), number * _SUM_CHARS):
+            setattr(native, name, getattr(record, name))
+    for name in chain(_TEXT.values(), _NUMBERS.values()):
+        setattr(record, name, getattr(native, name))
+
+
+def _take_all(record: Record, fields: Mapping[str, str]) -> Record:
     for name, value in fields.items():
+        if name == SEAL:
+            continue
         try:
             _take(record, name, value, fields)
         except ValueError:

@@ -15,8 +15,13 @@ _BROKERS = frozenset(
     """.split()
 )
 _BROKERS_PREFIXES = ("JMS", "AMQ_", "__AMQ", "activemq.")
-#: stomp.py does not escape names, and the broker rewrites a reply-to.
-_PLAIN_NAME = re.compile(r"(?!reply-to$)[\w.-]{1,255}", re.ASCII)
+#: stomp.py does not escape names.
+_PLAIN_NAME = re.compile(r"[\w.-]{1,255}", re.ASCII)
+#: The broker rewrites any other reply-to.
+_DESTINATION = re.compile(r"/(remote-temp-)?(queue|topic)/[\w.:-]+", re.ASCII)
+#: In a message's ID, this follows the ID of the connection that sent it, if that spoke STOMP.
+_STOMP_SESSION = ":-1:"
+_CHARSET = re.compile(r"(;\s*charset\s*=)(?!\s*\"?utf-8\b)[^;]*", re.IGNORECASE)
 _LONGEST_VALUE = 9900
 _NO_CONTENT = (
     "it came with no content. It is a JMS MapMessage, ObjectMessage or StreamMessage, which STOMP "
@@ -40,13 +45,19 @@ def _fits_property(value: str) -> bool:
 
 
 def _fits(name: str, value: str) -> bool:
+    if name == "reply-to" and not _DESTINATION.fullmatch(value):
+        return False
     return bool(_PLAIN_NAME.fullmatch(name)) and not _is_brokers(name) and _fits_property(value)
 
 
-def encode(record: Record) -> tuple[dict[str, str], bytes]:
+def encode(record: Record, connection_id: str = "") -> tuple[dict[str, str], bytes]:
     has_key, has_type = _fits_value(record.key), _fits_property(record.content_type)
-    # Only the broker can set a JMS message ID, so ours is a property.
-    headers, body = wire.pack(record, _fits, has_id=False, has_key=has_key, has_content_type=has_type)
+    # Only the broker can set a JMS message ID, so ours is a property. Its own names the sender, and stays
+    # through virtual topics, the scheduler and an operator's move, which is not true of the timestamp.
+    mark = connection_id + _STOMP_SESSION
+    headers, body = wire.pack(
+        record, _fits, has_id=False, has_key=has_key, has_content_type=has_type, id_mark=mark
+    )
     headers["persistent"] = "true"
     headers["content-length"] = str(len(body))
     if record.key and has_key:
@@ -60,7 +71,8 @@ def decode(headers: dict[str, str], body: bytes) -> Record:
     content_type = headers.get("content-type", "")
     if "content-length" not in headers:
         body = _from_java_text(body)
-        content_type = content_type or "text/plain; charset=utf-8"
+        # The broker has turned the text into UTF-8, whatever its sender declared.
+        content_type = _CHARSET.sub(r"\1utf-8", content_type) or "text/plain; charset=utf-8"
     record = Record(headers.get("message-id", ""), body, headers.get("type", ""), {}, content_type)
     wire.unpack(record, {name: value for name, value in headers.items() if not _is_brokers(name)})
     record.published_at = record.published_at or sent_at(headers)

@@ -10,7 +10,7 @@ import zstandard
 
 from unimq import wire
 from unimq.port import Unavailable
-from unimq.record import Record, time_or_zero
+from unimq.record import Record, new_id, time_or_zero
 
 #: The broker or Apache's client acts on these, or writes them.
 _BROKERS = frozenset(
@@ -70,9 +70,11 @@ def _fits(name: str, value: str) -> bool:
 def encode(record: Record, delay_ms: int = 0) -> tuple[str, bytes]:
     """The properties and the body."""
     has_id, has_key = _fits_own_place(record.id), _fits_own_place(record.key)
-    fields, body = wire.pack(record, _fits, has_id=has_id, has_key=has_key, has_content_type=False)
-    if has_id:
-        fields["UNIQ_KEY"] = record.id
+    mark = "" if has_id else new_id()
+    fields, body = wire.pack(
+        record, _fits, has_id=has_id, has_key=has_key, has_content_type=False, id_mark=mark
+    )
+    fields["UNIQ_KEY"] = mark or record.id
     if has_key:
         fields["TAGS"] = record.key
     if delay_ms:
@@ -124,8 +126,8 @@ def _decode_one(data: bytes, start: int) -> tuple[Stored, int]:
     try:
         if flags & _COMPRESSED:
             record.body = _decompress(record.body, flags >> 8 & 7)
-        elif _SHRUNK in properties:
-            record.body = _decompress(record.body, 0, _LARGEST_BODY + _ROOM_FOR_HEADERS)
+        if _SHRUNK in properties:
+            record.body = _unshrunk(record.body, properties)
             del properties[_SHRUNK]
     except (ValueError, RuntimeError, zlib.error, zstandard.ZstdError) as error:
         record.unreadable = f"its body cannot be decompressed: {error}"
@@ -140,6 +142,17 @@ def _decode_one(data: bytes, start: int) -> tuple[Stored, int]:
         else None
     )
     return Stored(record, topic, queue, offset, returns > 0, properties.get("POP_CK"), timer), start + size
+
+
+def _unshrunk(data: bytes, properties: dict[str, str]) -> bytes:
+    """The data as it is, if the mark was copied from another message."""
+    try:
+        body = _decompress(data, 0, _LARGEST_BODY + _ROOM_FOR_HEADERS)
+    except (ValueError, zlib.error):
+        if wire.SEAL in properties:
+            return data
+        raise
+    return body if wire.describes(properties, body) else data
 
 
 def _decompress(data: bytes, method: int, largest: int = _LARGEST_BODY) -> bytes:

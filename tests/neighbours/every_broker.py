@@ -50,6 +50,24 @@ class EveryBroker:
         assert (json.loads(seen.body), seen.id, seen.key) == (ITEM, id, "item.update")
         assert seen.headers.items() >= {"shop": "東京: é", "age": "31"}.items()
 
+    def test_new_message_inherits_nothing_but_the_users_headers(self, java, client, group, name):
+        asks, headers = client.topic(f"{name}-asks"), {"shop": "7", "line\nfeed": "", "unimq_due": "mine"}
+        asks.group("python")
+        java.declare(topic=f"{name}-asks", queue=name)
+        id = asks.publish("ask", headers=headers, order_key="o", ttl=0.001)
+        [seen] = java.read(topic=f"{name}-asks", queue=name)
+        copied = {name: value for name, value in seen.headers.items() if name.startswith(("unimq_", "shop"))}
+        if "line\nfeed" in seen.headers:
+            copied["line\nfeed"] = ""
+        inbox = listen(group)
+        for body in ("answer", "ask"):
+            java.send(body, topic=name, kind="bytes", headers=copied)
+        java.send("named", topic=name, headers=copied | {"unimq_id": "its own"})
+        messages = {message.text: message for message in before_marker(java, inbox, topic=name)}
+        assert (sorted(messages), messages["named"].id) == (["answer", "ask", "named"], "its own")
+        for message in messages.values():
+            assert (message.headers, message.order_key) == (headers, None) and message.id != id
+
     def test_identical_messages_without_an_id_are_not_duplicates(self, java, group, name):
         inbox = listen(group)
         for _ in range(2):
