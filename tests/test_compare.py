@@ -136,6 +136,15 @@ def test_results_saved_in_format_1_open_whole(compare, tmp_path):
     assert all(work in done.stdout for work in RATED)
 
 
+@pytest.mark.parametrize("number", ["NaN", "-Infinity", "1e999", '"nan"'])
+@pytest.mark.parametrize("field", ["per_second", "latency_seconds", "start_s"])
+def test_figure_that_is_not_finite_is_refused_by_name(tmp_path, field, number):
+    text = re.sub(rf'("{field}": )[\d.]+', rf"\g<1>{number}", FORMAT_1.read_text("utf-8"), count=1)
+    (tmp_path / "odd.json").write_text(text, "utf-8")
+    with pytest.raises(unimq.ConfigError, match=f"{field}: .*finite"):
+        results.load(tmp_path / "odd.json")
+
+
 def test_text_in_results_stays_text(compare, tmp_path):
     saved = json.loads(FORMAT_1.read_bytes())
     saved["brokers"][0] |= {"name": "<b>$\\x$[/]", "version": "\x1b[31m", "failure": "<script>"}

@@ -6,12 +6,17 @@ import sys
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
+from typing import Any
 from uuid import UUID
 
 import pydantic
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+from pydantic import Secret, SecretBytes, SecretStr
 
 import unimq
+from unimq.record import Record
 from unimq.testing import Inbox, eventually
 
 
@@ -112,6 +117,121 @@ def test_byte_order_mark_is_ignored(queue):
     queue.publish(b'\xef\xbb\xbf{"value": 1.5}\r\n')
     [message] = queue.receive()
     assert (message.json(), message.json(Reading)) == ({"value": 1.5}, Reading(1.5))
+    message.ack()
+
+
+def parsed(text, kind):
+    return unimq.Message(Record("i", text.encode())).json(kind)
+
+
+@dataclass
+class Amounts:
+    exact: list[Decimal]
+    near: float = 0
+    whole: int = 0
+    other: Any = None
+
+
+class Invoice(pydantic.BaseModel, strict=True):
+    at: datetime
+    amounts: dict[str, Amounts] = pydantic.Field(alias="Amounts")
+
+
+digits = st.integers(0, 10**30)
+
+
+@given(st.lists(st.builds("{}.{}{}".format, digits, digits, st.sampled_from(["", "e3", "e310", "E-400"]))))
+@example(["12345678901234567.89", "12345678901234567.88"])
+def test_decimals_keep_every_digit(numbers):
+    text = f'{{"exact": [{", ".join(numbers)}]}}'
+    expected = Amounts(list(map(Decimal, numbers)))
+    assert parsed(text, Amounts) == expected
+    assert parsed(f'{{"at": "2026-01-02T03:04:05Z", "Amounts": {{"a": {text}}}}}', Invoice).amounts == {
+        "a": expected
+    }
+
+
+def test_long_numbers_suit_their_fields(queue):
+    long, big = "0.12345678901234567891", 10**40 + 1
+    text = f'{{"exact": [{long}, {big}], "near": {long}, "whole": {big}, "other": {long}}}'
+    amounts = Amounts([Decimal(long), Decimal(big)], float(long), big, float(long))
+    assert parsed(text, Amounts) == amounts
+    assert parsed("[9007199254740993.0]", list[int]) == [9007199254740993]
+    queue.publish(amounts)
+    [message] = queue.receive()
+    assert message.json(Amounts) == amounts
+    message.ack()
+
+
+def test_a_long_decimal_does_not_loosen_validation():
+    long = "0.10000000000000000001"
+    with pytest.raises(unimq.InvalidBody, match="whole"):
+        parsed(
+            f'{{"at": "2026-01-02T03:04:05Z", "Amounts": {{"a": {{"exact": [{long}], "whole": "1"}}}}}}',
+            Invoice,
+        )
+    with pytest.raises(unimq.InvalidBody, match="decimal places"):
+        parsed(long, pydantic.condecimal(decimal_places=2))
+
+
+class Login(pydantic.BaseModel, extra="allow"):
+    token: SecretStr | None = pydantic.Field(None, serialization_alias="Token")
+    pin: Secret[int] | None = None
+    inner: Any = None
+
+
+class Revealing(Login):
+    kept_back: SecretStr = pydantic.Field(SecretStr(SECRET), exclude=True)
+
+    @pydantic.field_serializer("token", "pin", when_used="json-unless-none")
+    def reveal(self, secret):
+        return secret.get_secret_value()
+
+
+class Computing(pydantic.BaseModel):
+    @pydantic.computed_field
+    def key(self) -> SecretBytes:
+        return SecretBytes(SECRET.encode())
+
+
+class Birthday(Secret[str]):
+    def _display(self):
+        return "****/**/**"
+
+
+class Person(pydantic.BaseModel):
+    born: Birthday
+
+
+@dataclass
+class Settings:
+    password: SecretStr
+
+
+@pytest.mark.parametrize(
+    ("body", "field"),
+    [
+        (Login(token=SECRET), "token"),
+        (Login(pin=0), "pin"),
+        (Login(more={SecretStr(SECRET)}), "more.0"),
+        (Revealing(token=SECRET, inner=[Login(token=SECRET)]), "inner.0.token"),
+        ({"users": [Login(), Login(pin=7)]}, "users.1.pin"),
+        ({"key": SecretBytes(SECRET.encode())}, "key"),
+        (Settings(SecretStr(SECRET)), "password"),
+        (Computing(), "key"),
+        (Person(born=SECRET), "born"),
+    ],
+)
+def test_secret_is_refused_by_name(queue, body, field):
+    with pytest.raises(unimq.InvalidMessage, match=f"field {field} is a secret") as raised:
+        queue.publish(body)
+    assert SECRET not in str(raised.value)
+
+
+def test_secret_that_its_model_reveals_or_excludes_is_sent(queue):
+    queue.publish(Revealing(token=SECRET, pin=0, inner=["**********", ""]))
+    [message] = queue.receive()
+    assert message.json() == {"Token": SECRET, "pin": 0, "inner": ["**********", ""]}
     message.ack()
 
 

@@ -1,5 +1,6 @@
 """What is sent is what arrives, within the same limits everywhere."""
 
+import gzip
 import random
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
@@ -27,6 +28,7 @@ RESERVED = """
     type browser amq-msg-type reply-to correlation-id JMSXGroupID JMSExpiration JMSXDeliveryCount
     AMQ_SCHEDULED_DELAY TAGS KEYS DELAY TTL UNIQ_KEY TIMER_DELAY_MS POP_CK TRAN_MSG __SHARDINGKEY
     unimq_attempt unimq_id unimq_due unimq_spill_0 unimq_header_x unimq_in_body unimq_empty unimq_seed
+    unimq_seal correlation_id reply_to content_encoding
 """
 
 
@@ -97,6 +99,50 @@ def test_text_json_and_header_values_are_converted(client, name):
     assert before <= text.published_at <= raw.published_at <= after
 
 
+def test_declared_charset_and_compression_are_followed(client, name):
+    queue, document, gbk = client.queue(name), '{"茶": 1}', "application/json; charset=GBK"
+    spring = {"content_encoding": "gzip:GBK"}
+    queue.publish(document, id="charset", content_type=gbk)
+    queue.publish(gzip.compress(document.encode("gbk")), id="zipped", headers=spring)
+    queue.publish(gzip.compress(bytes(64_000_001), 1), id="bomb", headers=spring)
+
+    def read(message):
+        assert (message.text, message.json()) == (document, {"茶": 1}) and message.attempt == 2
+
+    inbox = listen(queue, read, retry=unimq.Retry(times=1, delay=0))
+    handled = {message.id: message for message in inbox.wait(2)}
+    assert (handled["charset"].body, handled["charset"].content_type) == (document.encode("gbk"), gbk)
+    [letter] = dead(queue)
+    assert (letter.id, letter.reason, letter.attempt, letter.headers) == ("bomb", "rejected", 1, spring)
+    assert "inflates past" in letter.error
+
+
+def test_received_message_can_be_republished_unchanged(client, name):
+    def whole(m):
+        return m.id, m.body, m.key, m.headers, m.content_type, m.order_key
+
+    source, copies = client.queue(name), client.queue(f"{name}-copies")
+    headers = {"content_encoding": "gzip", "correlation_id": "c", "reply-to": "/queue/a", "unimq_due": "mine"}
+    source.publish(gzip.compress(b"[1]"), key="k", order_key="o", headers=headers, content_type="text/x")
+    source.publish(b"bare", content_type=None)
+    zipped, bare = sorted(listen(source).wait(2), key=lambda message: message.body)
+    assert (zipped.headers, bare.content_type) == (headers, None)
+    for m in zipped, bare:
+        fields = {name: getattr(m, name) for name in ("id", "key", "headers", "content_type", "order_key")}
+        copies.publish(m.body, **fields)
+        copies.publish(m)
+        copies.submit(m).result(30)
+        copies.publish_many([m, Outgoing(m), Outgoing(m.body, **fields)])
+    copies.publish(zipped, id="changed", key="other")
+    copies.publish({"new": "body"}, id="answer", headers=zipped.headers)
+    arrived = listen(copies).wait(14)
+    for m in zipped, bare:
+        assert [whole(copy) for copy in arrived if copy.id == m.id] == [whole(m)] * 6
+    by_id = {message.id: message for message in arrived}
+    assert (by_id["changed"].key, by_id["changed"].json()) == ("other", [1])
+    assert (by_id["answer"].json(), by_id["answer"].headers["correlation_id"]) == ({"new": "body"}, "c")
+
+
 def test_message_over_a_limit_is_refused_before_anything_is_sent(client, name):
     queue = client.queue(name)
     for cause, item in [
@@ -112,6 +158,8 @@ def test_message_over_a_limit_is_refused_before_anything_is_sent(client, name):
         ("JSON", Outgoing(float("nan"))),
         ("UTF-8", Outgoing("\ud800")),
         ("header 'h'", Outgoing("", headers={"h": None})),
+        ("content_type is 256 bytes", Outgoing("", content_type="x" * 256)),
+        ("ASCII at character 1", Outgoing("né", content_type="text/plain; charset=us-ascii")),
     ]:
         for send in (queue.publish, queue.submit, lambda item: queue.publish_many(["fine", item])):
             with pytest.raises(unimq.InvalidMessage, match=cause):

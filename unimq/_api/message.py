@@ -5,7 +5,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar, overload
 
-from unimq._model import payload
+from unimq._model import content, payload
 from unimq._model.errors import Reject, Unsupported
 from unimq.record import Record
 
@@ -50,7 +50,8 @@ class Message:
 
     @property
     def text(self) -> str:
-        return payload.to_text(self.body)
+        """The body, inflated and decoded as the message declares. A bad body raises `InvalidBody`."""
+        return content.to_text(self.body, self._declared())
 
     @overload
     def json(self, type: None = None) -> Any: ...
@@ -60,7 +61,11 @@ class Message:
 
     def json(self, type: builtins.type[T] | None = None) -> Any:
         """The body parsed, and validated as `type` if one is given. A bad body raises `InvalidBody`."""
-        return payload.from_json(self.body) if type is None else payload.from_typed_json(self.body, type)
+        data = content.to_json_source(self.body, self._declared())
+        return payload.from_json(data) if type is None else payload.from_typed_json(data, type)
+
+    def _declared(self) -> content.Declared:
+        return content.declared(self.content_type, self.headers.get(content.ENCODING))
 
     def ack(self) -> None:
         """Settle a message from `receive` as done."""
@@ -91,7 +96,7 @@ class DeadLetter(Message):
 
     def __init__(self, record: Record, settle: Settle | None = None) -> None:
         super().__init__(record, settle)
-        #: "failed", "rejected", "expired" or "crashed".
+        #: "failed", "rejected", "expired", "crashed" or "conflict".
         self.reason: str = record.reason
         self.error: str = record.error
         self.failed_at: datetime = _EPOCH + timedelta(milliseconds=record.failed_at)

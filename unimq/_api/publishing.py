@@ -31,7 +31,8 @@ class Publishing(Handle):
     def publish(self, body: object, **options: Unpack[PublishOptions]) -> str:
         """Send a message and wait until the broker has stored it. Returns its ID.
 
-        The options are `key`, `headers`, `id`, `order_key`, `delay` and `ttl`.
+        The options are `key`, `headers`, `content_type`, `id`, `order_key`, `delay` and `ttl`.
+        A received `Message` is sent as it came, but for the options given.
         """
         engine = self._engines.current
         records = [one_record(body, options, engine.clock)]

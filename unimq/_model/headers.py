@@ -9,7 +9,7 @@ MAX_HEADERS = 8192
 Headers = Mapping[str, str | int | float | bool]
 
 
-def header_texts(headers: object, error: type[Error]) -> dict[str, str]:
+def header_texts(headers: object, error: type[Error], limited: bool = True) -> dict[str, str]:
     if not isinstance(headers, Mapping):
         raise error(f"headers must be a mapping, not {type(headers).__name__}")
     texts = {}
@@ -31,7 +31,7 @@ def header_texts(headers: object, error: type[Error]) -> dict[str, str]:
             raise error(f"the header {name!r:.40} must be text, a number or a boolean, not {kind}")
         texts[str.__str__(name)] = text
         size += len(utf8(name + text, "a header", error))
-    if size > MAX_HEADERS:
+    if size > MAX_HEADERS and limited:
         raise error(f"the headers are {size:,} bytes in all; the limit is {MAX_HEADERS:,}")
     return texts
 

@@ -1,46 +1,83 @@
 """Bodies as JSON, plain or typed. Pydantic is imported only when a type needs it."""
 
-import codecs
 import json
+import re
 from collections.abc import Iterator
-from functools import lru_cache
+from contextlib import suppress
+from decimal import Decimal
+from functools import cache, lru_cache
+from types import ModuleType
 from typing import Any
 
-from unimq._model.errors import InvalidBody
+from unimq._model.errors import InvalidBody, InvalidMessage
 
 _MOST_PROBLEMS = 5
+#: What a number has if a float might change it: 16 digits, or an exponent near a float's limits.
+_LONG_DECIMAL = re.compile(rb"[\d.]{16}|[eE][-+]?\d{3}")
+#: The same for a whole number. It starts with a fixed character, which makes the search quick.
+_LONG_WHOLE = re.compile(rb"\.(?<=\d{16}\.)")
+#: A longer int would not fit a float field.
+_MOST_DIGITS = 300
+
+
+class _Masked(Exception):
+    pass
+
+
+@cache
+def _serializing() -> tuple[Any, ModuleType]:
+    from pydantic_core import to_jsonable_python
+
+    from unimq._model import secrets
+
+    return to_jsonable_python, secrets
 
 
 def _plain(value: object) -> object:
     if isinstance(value, Iterator):
         raise TypeError("an iterator is not one message. publish_many takes several")
-    from pydantic_core import to_jsonable_python
-
-    return to_jsonable_python(value, by_alias=True, inf_nan_mode="constants")
+    return _serializing()[0](value, by_alias=True, inf_nan_mode="constants")
 
 
-to_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_plain).encode
+def _plain_unless_masked(value: object) -> object:
+    plain, secrets = _plain(value), _serializing()[1]
+    if secrets.may_hold_mask(plain) and secrets.find_masked(value, plain) is not None:
+        raise _Masked
+    return plain
 
 
-def to_text(body: bytes) -> str:
+_encode = json.JSONEncoder(
+    ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_plain_unless_masked
+).encode
+
+
+def to_json(body: object) -> str:
     try:
-        return body.decode()
-    except UnicodeDecodeError as error:
-        raise InvalidBody(f"the body is not UTF-8 at byte {error.start}") from None
+        try:
+            return _encode(body)
+        except _Masked:
+            path = _serializing()[1].find_masked(body, json.loads(json.dumps(body, default=_plain)))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidMessage(f"the body must be bytes, text or something JSON can hold: {error}") from None
+    what = f"the body's field {'.'.join(path)}" if path else "the body"
+    raise InvalidMessage(
+        f"{what} is a secret, and Pydantic would send only its mask. "
+        "Send its get_secret_value(), reveal it in a field_serializer, or exclude it"
+    )
 
 
-def from_json(body: bytes) -> Any:
+def from_json(source: bytes | str, **options: Any) -> Any:
     try:
-        return json.loads(body)
+        return json.loads(source, **options)
     except (ValueError, RecursionError) as error:
         raise InvalidBody(f"the body is not JSON: {error}") from None
 
 
-def from_typed_json(body: bytes, kind: Any) -> Any:
+def from_typed_json(source: bytes | str, kind: Any) -> Any:
     from pydantic import ValidationError
 
     try:
-        return _validator(kind)(body.removeprefix(codecs.BOM_UTF8))
+        return _validate(source if isinstance(source, bytes) else source.encode(errors="surrogatepass"), kind)
     except ValidationError as error:
         # Pydantic's own text quotes the values, which must stay out of logs.
         problems = [
@@ -50,8 +87,56 @@ def from_typed_json(body: bytes, kind: Any) -> Any:
     raise InvalidBody(f"the body is not a valid {getattr(kind, '__name__', kind)}: {'; '.join(problems)}")
 
 
+class _Written(float):
+    """A float to most fields. Pydantic makes a `Decimal` from a float's text, which here has every digit."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def _validate(source: bytes, kind: Any) -> Any:
+    """Pydantic's parser puts any number with a point through a float. Where that changes one, we parse."""
+    adapter, long_number = _adapter(kind)
+    if not long_number.search(source):
+        return adapter.validate_json(source)
+    rounded: list[str] = []
+
+    def parse_float(text: str) -> float:
+        number = float(text)
+        try:
+            exact = Decimal(text)
+        except ArithmeticError:
+            raise ValueError("a number's exponent is too large") from None
+        if exact == Decimal(repr(number)):
+            return number
+        rounded.append(text)
+        if exact.adjusted() < _MOST_DIGITS and exact == int(exact):
+            return int(exact)
+        written = _Written(number)
+        written.text = text
+        return written
+
+    value = from_json(source, parse_float=parse_float)
+    if not rounded:
+        return adapter.validate_json(source)
+    from pydantic import ValidationError
+
+    with suppress(ValidationError):
+        return adapter.validate_python(value)
+    # A strict model takes a date as text, say, only from JSON. So JSON's rules judge the types.
+    try:
+        adapter.validate_json(source)
+    except ValidationError as error:
+        if any(problem["type"].endswith(("_type", "_parsing")) for problem in error.errors()):
+            raise
+    return adapter.validate_python(value, strict=False)
+
+
 @lru_cache(maxsize=1024)
-def _validator(kind: Any) -> Any:
+def _adapter(kind: Any) -> tuple[Any, re.Pattern[bytes]]:
     from pydantic import TypeAdapter
 
-    return TypeAdapter(kind).validate_json
+    adapter = TypeAdapter(kind)
+    return adapter, _LONG_DECIMAL if "'decimal'" in repr(dict(adapter.core_schema)) else _LONG_WHOLE

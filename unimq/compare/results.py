@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from pydantic import TypeAdapter
+from pydantic import ConfigDict, TypeAdapter, with_config
 
 from unimq import ConfigError, InvalidBody, Message
 from unimq.record import Record
@@ -57,6 +57,7 @@ class BrokerResult:
         return not (self.failure or lost or "FAIL" in self.contract.values())
 
 
+@with_config(ConfigDict(allow_inf_nan=False))
 @dataclass
 class Comparison:
     format: Literal[1]
