@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TypeVar
 
-from unimq._engine.events import Outage, log, tell
+from unimq._engine.events import Outage, tell
 from unimq._model.address import Address
 from unimq._model.clock import REAL_TIME, Clock
 from unimq._model.errors import Closed, Error, Unavailable
@@ -117,13 +117,11 @@ def hang_up(connection: Connection, timeout: float = GRACE) -> None:
 class SharedConnection:
     """A connection that many threads share, reopened when it fails."""
 
-    def __init__(self, connector: Connector, purpose: str, *, restores_groups: bool = False) -> None:
+    def __init__(self, connector: Connector, purpose: str) -> None:
         self._connector = connector
-        self._restores_groups = restores_groups
         self._lock = threading.Lock()
         self._connection: Connection | None = None
         self._deadline = Deadline(0)
-        self._unrestored: list[Address] = []
         self._closed = False
         self._next_ping = Deadline(0)
         self._outage = connector.outage(f"{purpose} {connector}")
@@ -152,8 +150,7 @@ class SharedConnection:
             if self._closed:
                 raise Closed("the client is closed")
             self._deadline.reset(timeout)
-            connection = self._connection = self._connection or self._connector.open(self._deadline)
-            self._restore(connection)
+            connection = self._connection = self._connection or self._open()
             yield connection
             self._outage.end()
         except BaseException as error:
@@ -165,39 +162,35 @@ class SharedConnection:
             self._next_ping.reset(self._connector.heartbeat / 2)
             self._lock.release()
 
+    def _open(self) -> Connection:
+        return self._connector.open(self._deadline)
+
     def _drop(self, cause: BaseException) -> None:
         if self._connection:
             self._connection.close()
             self._connection = None
-            if self._restores_groups:
-                self._unrestored = [a for a in self._connector.declared.copy() if a.kind == "group"]
             if isinstance(cause, Unavailable) and not self._closed:
                 self._outage.begin(cause)
 
-    def _restore(self, connection: Connection) -> None:
-        """A broker that came back without a group would drop what is published for it."""
-        while self._unrestored:
-            address = self._unrestored[-1]
-            try:
-                if address in self._connector.declared:
-                    connection.declare(address)
-            except Unavailable:
-                raise
-            except Error as error:
-                log.error("%s cannot be declared again: %s", address, error)
-            self._unrestored.pop()
+    def _should_open(self) -> bool:
+        """Without waiting for the next call to need it."""
+        return isinstance(self._outage.cause, Unavailable)
 
     def keep_alive(self) -> None:
         if self._lock.locked():
             return
-        broken = not self._connection and isinstance(self._outage.cause, Unavailable)
-        if broken or (self._connection and not self._next_ping.left):
+        if not self._next_ping.left if self._connection else self._should_open():
             try:
                 with self.use(2 * self._connector.heartbeat) as connection:
                     connection.ping()
             except Error as error:
                 if not self._closed:
                     self._outage.begin(error)
+
+    def abandon(self) -> None:
+        """End the call in progress and refuse later ones, without waiting. `close` must still follow."""
+        self._closed = True
+        self._deadline.end_within(0)
 
     def close(self) -> None:
         self._closed = True

@@ -1,75 +1,70 @@
-"""Publishing: one line of messages, sent in batches of whatever is ready, and resent in order."""
+"""Publishing: letting messages in, the threads that send them, and telling callers how they ended."""
 
 import threading
-from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
-from itertools import islice
+from contextlib import closing
+from typing import NamedTuple
 
-from unimq._engine.connections import Connector, SharedConnection, pauses
+from unimq._engine.connections import Connector, SharedConnection
+from unimq._engine.detours import TICK, Detours
 from unimq._engine.events import log
+from unimq._engine.lane import BATCH_BYTES, BATCH_MESSAGES, Attempt, Lane, PendingSend
+from unimq._engine.restoring import PublishingConnection, Restorer
 from unimq._model.address import Address
 from unimq._model.errors import Closed, ConfigError, Error, Unavailable
-from unimq.port import Connection, Deadline
+from unimq.port import Deadline
 from unimq.record import Record
 
-BATCH_MESSAGES = 500
-BATCH_BYTES = 2_000_000
-_WINDOW_MESSAGES = 4 * BATCH_MESSAGES
-_WINDOW_BYTES = 8 * BATCH_BYTES
+__all__ = ["BATCH_BYTES", "BATCH_MESSAGES", "PendingSend", "SendQueue"]
 
 
-class PendingSend(Future[str]):
-    """Records that are confirmed together. Its result is the first one's ID."""
-
-    def __init__(self, address: Address, records: Sequence[Record], timeout: float) -> None:
-        super().__init__()
-        self.address = address
-        self.records = records
-        self.size = sum([len(record.body) for record in records])
-        self.deadline = Deadline(timeout)
-        # What may already be on the wire cannot be cancelled.
-        self.set_running_or_notify_cancel()
-
-
-Outcomes = list[tuple[PendingSend, Error | None]]
+class _RoomWanted(NamedTuple):
+    address: Address
+    deadline: Deadline
+    future: Future[None]
 
 
 class SendQueue:
     def __init__(self, connector: Connector, timeout: float) -> None:
-        self.connection = SharedConnection(connector, "publishing to", restores_groups=True)
         self._connector = connector
         self.timeout = timeout
         self._lock = threading.Lock()
-        self._work = threading.Condition(self._lock)
         self._room = threading.Condition(self._lock)
-        self._line: deque[PendingSend] = deque()
-        self._messages = self._bytes = 0
-        self._sending = self._closing = self._stopped = False
-        self._problem = "the broker is too slow"
-        self._thread = threading.Thread(target=self._run, name="unimq-publish", daemon=True)
-        self._thread.start()
+        self._room_wanted: list[_RoomWanted] = []
+        self._watcher = threading.Condition(self._lock)
+        self._watching = self._closing = self._stopped = False
+        self._threads: set[threading.Thread] = set()
+        self._restorer = Restorer(connector)
+        with self._lock:
+            self._detours = Detours(self._start_lane(first=True), self._try_lane, connector.heartbeat)
+            self._start_thread("unimq-publish-watch", self._watch)
+
+    @property
+    def connection(self) -> SharedConnection:
+        """The main lane's. It is another one after a destination has got stuck on it."""
+        return self._detours.main.connection
 
     def submit(
         self, address: Address, records: Sequence[Record], *, wait_for_room: bool = True
     ) -> PendingSend:
         pending = PendingSend(address, records, self.timeout)
         with self._lock:
-            self._admit(pending, wait_for_room and not self.is_own_thread)
-            if not self._sending:
-                self._work.notify()
+            self._admit(address, wait_for_room).add(pending)
         return pending
 
     def publish(self, address: Address, records: Sequence[Record]) -> str:
         self.refuse_own_thread()
         pending = PendingSend(address, records, self.timeout)
         with self._lock:
-            alone = not (self._line or self._sending)
-            self._admit(pending, True)
-            self._sending |= alone
-        if alone:
+            lane, attempt = self._admit(address, True), None
+            if lane.messages or lane is not self._detours.main:
+                lane.add(pending)
+            else:
+                attempt = lane.begin_alone(pending)
+        if attempt:
             # With nothing to batch, sending from here saves two hand-offs between threads.
-            self._send([pending])
+            self._send(lane, attempt)
         return self.wait(pending)
 
     def wait(self, pending: PendingSend) -> str:
@@ -80,131 +75,145 @@ class SendQueue:
 
     @property
     def is_own_thread(self) -> bool:
-        return threading.current_thread() is self._thread
+        return threading.current_thread() in self._threads
 
     def refuse_own_thread(self) -> None:
         if self.is_own_thread:
             raise ConfigError("a future's callback cannot wait for a confirmation. Use submit() there")
 
+    def has_room(self, address: Address | None = None) -> bool:
+        """In the window of that address, or else in every window."""
+        if address is None:
+            return self._closing or all(lane.has_room() for lane in self._detours.lanes)
+        return self._closing or self._detours.has_room(address)
+
     def wait_for_room(self, address: Address, timeout: float) -> None:
+        self.when_room(address, timeout).result()
+
+    def when_room(self, address: Address, timeout: float) -> Future[None]:
+        """Waiting that takes no thread. The future's callbacks run under this queue's lock."""
+        wanted = _RoomWanted(address, Deadline(timeout), Future())
         with self._lock:
-            self._wait_for_room(address, timeout)
+            self._room_wanted.append(wanted)
+            self._announce_room()
+        return wanted.future
 
-    def _wait_for_room(self, address: Address, timeout: float) -> None:
-        if not self._room.wait_for(self.has_room, timeout):
-            raise Unavailable(f"nothing was sent to {address}, as the window is full: {self._problem}")
+    def _announce_room(self) -> None:
+        self._room.notify_all()
+        if self._room_wanted:
+            everyone, self._room_wanted = self._room_wanted, []
+            for wanted in everyone:
+                if self.has_room(wanted.address):
+                    wanted.future.set_result(None)
+                elif wanted.deadline.left:
+                    self._room_wanted.append(wanted)
+                else:
+                    wanted.future.set_exception(self._window_full(wanted.address))
 
-    def _admit(self, pending: PendingSend, wait_for_room: bool) -> None:
-        if wait_for_room:
-            self._wait_for_room(pending.address, self.timeout)
+    def _admit(self, address: Address, wait_for_room: bool) -> Lane:
+        must_wait = wait_for_room and not self._detours.has_room(address) and not self.is_own_thread
+        if must_wait and not self._wait_for_room(address):
+            raise self._window_full(address)
         if self._closing:
             raise Closed("the client is closed")
-        self._line.append(pending)
-        self._messages += len(pending.records)
-        self._bytes += pending.size
+        if not self._watching:
+            self._watching = True
+            self._watcher.notify()
+        return self._detours.lane_for(address)
 
-    def has_room(self) -> bool:
-        return self._closing or (self._messages < _WINDOW_MESSAGES and self._bytes < _WINDOW_BYTES)
+    def _wait_for_room(self, address: Address) -> bool:
+        return self._room.wait_for(lambda: self.has_room(address), self.timeout)
 
-    def _run(self) -> None:
-        pause = pauses()
-        while True:
-            with self._lock:
-                self._work.wait_for(lambda: self._stopped or (self._line and not self._sending))
-                if self._stopped:
-                    return
-                self._sending = True
-                batch = self._next_batch()
-            if self._send(batch):
-                pause = pauses()
-            else:
-                with self._lock:
-                    self._work.wait_for(lambda: self._stopped, next(pause))
-            del batch
+    def _start_thread(self, name: str, run: Callable[[], None]) -> None:
+        thread = threading.Thread(target=run, name=name, daemon=True)
+        thread.start()
+        self._threads = {thread, *filter(threading.Thread.is_alive, self._threads)}
 
-    def _next_batch(self) -> list[PendingSend]:
-        batch: list[PendingSend] = []
-        messages = size = 0
-        for pending in islice(self._line, BATCH_MESSAGES):
-            messages += len(pending.records)
-            size += pending.size
-            if batch and (messages > BATCH_MESSAGES or size > BATCH_BYTES):
-                break
-            batch.append(pending)
-        return batch
+    def _start_lane(self, *, first: bool) -> Lane:
+        connection = PublishingConnection(self._connector, self._restorer, first=first)
+        lane = Lane(self._connector, connection, self._lock, self.timeout)
+        self._start_thread("unimq-publish", lambda: self._run(lane))
+        return lane
 
-    def _send(self, batch: list[PendingSend]) -> bool:
-        """One attempt at the head of the line. False if the broker was out of reach."""
-        outcomes: Outcomes = []
-        by_address: dict[Address, list[PendingSend]] = {}
-        for pending in batch:
-            by_address.setdefault(pending.address, []).append(pending)
-        # The floor keeps one nearly overdue send from costing the others their connection.
-        timeout = max(batch[0].deadline.left, min(1.0, self.timeout))
+    def _try_lane(self) -> Lane | None:
         try:
-            with self.connection.use(timeout) as connection:
-                for address, sends in by_address.items():
-                    outcomes += self._send_to(connection, address, sends)
-        except (Unavailable, Closed) as error:
-            self._problem = str(error)
-            return False
-        except Exception as error:
-            if not isinstance(error, Error):
-                log.exception("publishing failed")
-                error = Unavailable(f"publishing failed: {error!r}")
-            answered = {pending for pending, _ in outcomes}
-            outcomes += [(pending, error) for pending in batch if pending not in answered]
-        finally:
-            self._resolve(outcomes)
+            return self._start_lane(first=False)
+        except RuntimeError:
+            # No thread starts while the interpreter exits.
+            return None
+
+    def _run(self, lane: Lane) -> None:
+        with closing(lane.connection):
+            while self._take_turn(lane):
+                pass
+
+    def _take_turn(self, lane: Lane) -> bool:
+        """False once the lane has retired."""
+        with self._lock:
+            while not lane.retired:
+                if lane.attempt or not lane.messages:
+                    lane.work.wait()
+                elif lane.failures and (rest := lane.rest.left):
+                    lane.work.wait(rest)
+                else:
+                    break
+            else:
+                return False
+            if not (attempt := lane.begin()):
+                overdue = lane.take_overdue()
+                self._announce_room()
+        if attempt:
+            self._send(lane, attempt)
+        else:
+            self._fail(overdue)
         return True
 
-    def _send_to(self, connection: Connection, address: Address, sends: list[PendingSend]) -> Outcomes:
-        records = [record for pending in sends for record in pending.records]
+    def _send(self, lane: Lane, attempt: Attempt) -> None:
         try:
-            refusals = self._connector.declaring(
-                connection, address, lambda: connection.send(address, records)
-            )
-        except Unavailable:
-            raise
-        except Error as error:
-            return [(pending, error) for pending in sends]
-        if not refusals:
-            return [(pending, None) for pending in sends]
-        owners = [pending for pending in sends for _ in pending.records]
-        refused = {owners[index]: error for index, error in refusals.items()}
-        return [(pending, refused.get(pending)) for pending in sends]
-
-    def _resolve(self, outcomes: Outcomes) -> None:
-        """Take the answered and the overdue out of the line, and end the turn at sending."""
-        answered = {pending for pending, _ in outcomes}
-        with self._lock:
-            unanswered: list[PendingSend] = []
-            while self._line and (answered or not self._line[0].deadline.left or self._stopped):
-                pending = self._line.popleft()
-                if pending in answered:
-                    answered.remove(pending)
-                elif not pending.deadline.left or self._stopped:
-                    outcomes.append((pending, self._unconfirmed(pending)))
-                else:
-                    unanswered.append(pending)
-                    continue
-                self._messages -= len(pending.records)
-                self._bytes -= pending.size
-            self._line.extendleft(reversed(unanswered))
-            self._sending = False
-            self._room.notify_all()
-            if self._line:
-                self._work.notify()
-        for pending, error in outcomes:
-            first_id, pending.records = pending.records[0].id, ()
-            if error:
-                pending.set_exception(error)
+            lane.send(attempt)
+        finally:
+            with self._lock:
+                lane.end(attempt)
+                overdue = [] if attempt.answered else lane.take_overdue()
+                if attempt.problem:
+                    self._detours.record_problem(attempt)
+                if not self._stopped:
+                    self._detours.review(lane, attempt)
+                self._announce_room()
+            if attempt.answered:
+                for pending in attempt.sends:
+                    _complete(pending, attempt.refusals.get(pending))
             else:
-                pending.set_result(first_id)
+                self._fail(overdue)
+
+    def _watch(self) -> None:
+        while self._tick():
+            pass
+
+    def _tick(self) -> bool:
+        """Does what a lane cannot do while it waits for the broker. False once the queue has stopped."""
+        with self._lock:
+            self._watching = self._detours.need_watching
+            self._watcher.wait_for(lambda: self._watching or self._stopped)
+            if self._watcher.wait_for(lambda: self._stopped, TICK):
+                return False
+            overdue = [pending for lane in self._detours.lanes for pending in lane.take_overdue()]
+            self._detours.tick()
+            self._announce_room()
+        self._fail(overdue)
+        return True
+
+    def _fail(self, sends: Iterable[PendingSend]) -> None:
+        for pending in sends:
+            _complete(pending, self._unconfirmed(pending))
+
+    def _window_full(self, address: Address) -> Unavailable:
+        problem = self._detours.problem(address)
+        return Unavailable(f"nothing was sent to {address}, as the window is full: {problem}")
 
     def _unconfirmed(self, pending: PendingSend) -> Unavailable:
         return Unavailable(
-            f"no confirmation from {pending.address} in time: {self._problem}. "
+            f"no confirmation from {pending.address} in time: {self._detours.problem(pending.address)}. "
             "The message may or may not be stored; with dedup it is safe to send again under the same id"
         )
 
@@ -212,14 +221,28 @@ class SendQueue:
         """Wait for what was submitted, then fail what is left."""
         with self._lock:
             self._closing = True
-            self._room.notify_all()
-            self._room.wait_for(lambda: not self._line, timeout)
+            self._announce_room()
+            self._room.wait_for(lambda: not any(lane.messages for lane in self._detours.lanes), timeout)
             self._stopped = True
-            self._work.notify()
-        self.connection.close()
-        self._thread.join()
+            self._watcher.notify()
+            for lane in (lanes := self._detours.lanes):
+                lane.retire()
+        self._restorer.close()
+        for thread in self._threads:
+            thread.join()
         with self._lock:
-            self._room.wait_for(lambda: not self._sending)
-            if self._line:
-                log.warning("closed with %d messages unconfirmed: %s", self._messages, self._problem)
-        self._resolve([])
+            self._room.wait_for(lambda: not any(lane.attempt for lane in lanes))
+            left = [pending for lane in lanes for pending in lane.take_out(bool)]
+        if left:
+            messages = sum(len(pending.records) for pending in left)
+            problem = self._detours.problem(left[0].address)
+            log.warning("closed with %d messages unconfirmed: %s", messages, problem)
+        self._fail(left)
+
+
+def _complete(pending: PendingSend, error: Error | None) -> None:
+    first_id, pending.records = pending.records[0].id, ()
+    if error:
+        pending.set_exception(error)
+    else:
+        pending.set_result(first_id)
