@@ -72,7 +72,7 @@ services:
       - ./rocketmq/broker.conf:/etc/unimq/broker.conf:ro,z
       - ./rocketmq/logback.xml:/etc/unimq/logback.xml:ro,z
     healthcheck:
-      test: ["CMD", "bash", "-ec", ": </dev/tcp/127.0.0.1/10911; exec 3<>/dev/tcp/127.0.0.1/9876; printf '\\0\\0\\0\\20\\0\\0\\0\\14{\"code\":106}' >&3; until [[ $$word = *:10911 ]]; do read -r -t 1 -d '\"' word <&3; done"]
+      test: ["CMD", "bash", "-ec", ": </dev/tcp/127.0.0.1/10911; exec 3<>/dev/tcp/127.0.0.1/9876; printf '\\0\\0\\0\\20\\0\\0\\0\\14{\"code\":106}' >&3; until [[ $$word = *:10911 ]]; do read -r -t 1 -d '\"' word <&3; done; while read -t 0 <&3; do read -r -N 1 <&3; done"]
       interval: 2s
       timeout: 5s
       start_period: 2m

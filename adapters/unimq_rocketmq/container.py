@@ -56,6 +56,8 @@ def _is_listed(port: int) -> list[str]:
         f"exec 3<>/dev/tcp/{HOST}/{NAME_SERVER}",
         f"printf '{list_brokers}' >&3",
         f"""until [[ $word = *:{port} ]]; do read -r -t 1 -d '"' word <&3; done""",
+        # Closing with the rest unread would reset the connection, and log a stack trace at every check.
+        "while read -t 0 <&3; do read -r -N 1 <&3; done",
     )
     return ["bash", "-ec", "; ".join(steps)]
 

@@ -86,6 +86,15 @@ def assert_sigterm_stops_in_order(compose, containers):
     assert not open_stores(containers)
 
 
+def assert_health_check_leaves_the_name_server_quiet(containers):
+    _, *check = containers["rocketmq"].attrs["Config"]["Healthcheck"]["Test"]
+    before = len(containers["rocketmq-namesrv"].logs())
+    for _ in range(4):
+        containers["rocketmq"].exec_run(check)
+    # One may come from a check that timed out on a busy machine.
+    assert containers["rocketmq-namesrv"].logs()[before:].count(b"Connection reset") <= 1
+
+
 def test_every_service_has_a_health_check_and_loopback_ports(compose):
     services = json.loads(compose("config", "--format=json"))["services"]
     assert services.keys() >= URLS.keys() == {"rabbitmq", "activemq", "rocketmq", "redis"}
@@ -99,6 +108,7 @@ def test_stack_comes_up_stops_in_order_and_its_volumes_outlast_its_containers(co
     containers = services()
     assert containers.keys() == ORDERLY_STATUS.keys()
     assert [name for name, container in containers.items() if runs_as_root(container)] == []
+    assert_health_check_leaves_the_name_server_quiet(containers)
     for broker in BROKERS:
         with unimq.connect(URLS[broker], dedup=URLS["redis"]) as client:
             client.queue("kept").publish(broker)
