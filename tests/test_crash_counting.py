@@ -126,3 +126,21 @@ def test_delivery_is_watched_unless_the_broker_knows_it_to_be_the_first(
         queue.publish("x")
         inbox.wait(1)
     assert seen == counts
+
+
+def test_closing_clears_the_count_of_a_handler_that_still_runs(watch):
+    for _ in range(10):
+        own = watch()
+        assert own.enter(returned("m")) is Turn.RUN
+        own.pardon()
+
+
+def test_success_in_a_process_that_stood_still_reaches_the_next_that_would_count_it_as_a_crash(watch):
+    assert watch().enter(returned("m")) is Turn.RUN
+    watch().note_done(fresh("m"))
+    assert [watch().enter(returned("m")) for _ in range(3)] == [Turn.DONE, Turn.RUN, Turn.RUN]
+
+
+def test_twins_with_no_id_that_run_side_by_side_are_never_blamed(watch):
+    turns = {watch().enter(returned("", named_here=True)) for _ in range(10)}
+    assert turns == {Turn.RUN, Turn.NEEDS_AN_ID}

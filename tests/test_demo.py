@@ -81,7 +81,7 @@ def test_on_a_url_it_uses_the_dedup_store_of_the_environment(python, closed_port
     ("fault", "wrong"),
     [
         (
-            "import os, unimq._engine.claims as claims; claims.key_for = lambda *_: os.urandom(16)",
+            "import os, unimq._engine.claims as claims; claims.key_for = lambda *_, **__: os.urandom(16)",
             "bob sent twice email handled, handled WRONG",
         ),
         (

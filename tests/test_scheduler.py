@@ -20,7 +20,7 @@ def scheduler(clock, asked):
 
 def jobs(*names, claimed=False):
     """A name's letter is its order key, if a digit follows."""
-    claim = Claim(b"", "") if claimed else None
+    claim = Claim(b"", "", None, None, None) if claimed else None
     return [Job(Record(name, b""), name, 0, lane=name[0] if name[1:] else "", claim=claim) for name in names]
 
 

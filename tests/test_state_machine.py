@@ -23,6 +23,9 @@ from unimq._engine.claims import Claims
 from unimq._engine.connections import Connector
 from unimq._engine.crashes import Tallies
 from unimq._engine.invocation import Driver, Invoker
+from unimq._engine.outcomes import Outcomes
+from unimq._engine.pulse import Pulse
+from unimq._engine.rosters import Membership
 from unimq._engine.scheduler import Scheduler
 from unimq._engine.services import Services
 from unimq._engine.subscription import Subscription
@@ -65,10 +68,13 @@ class Sends(deque):
 class Consumer(Driver):
     def __init__(self, machine, prefetch):
         self.machine, self.sends, self.running = machine, Sends(), {}
-        self.claims = Claims(open_store(machine.url, 1), 10**9, machine.clock) if machine.dedup else None
-        connector, clock = machine.connector, machine.clock
-        services = Services(connector, self.sends, self.claims, Tallies(None, clock), {}, clock, 1)
-        self.subscription = Subscription(services, machine.address, prefetch, None)
+        connector, clock, store = machine.connector, machine.clock, open_store(machine.url, 1)
+        self.claims = Claims(store, 10**9, clock, print) if machine.dedup else None
+        # No rule here needs the roster, and no process stands still.
+        parts = Tallies(None, clock), None, Pulse(10**9, list), Outcomes()
+        services = Services(connector, self.sends, self.claims, *parts, clock, 1)
+        membership = Membership(machine.address, "scope")
+        self.subscription = Subscription(services, machine.address, prefetch, membership)
         self.loop = self.subscription.loop
         self.loop.subscribe(1)
         self.invoker = Invoker(self.subscription, self, RETRY)

@@ -53,6 +53,7 @@ def test_format_1_is_opened(request, broker, tmp_path):
 
         sources = [(queue, queue), (topic, topic.group("sms.eu"))]
         for (target, source), inbox in [(pair, listen(pair[1], note_wait)) for pair in sources]:
+            # Format 1 kept nothing of the body, so any body under this ID passes for a copy.
             target.publish("a copy of what the earlier release handled", id="handled")
             assert source.dead_letters.replay() == 3
             inbox.wait(7)

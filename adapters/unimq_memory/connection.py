@@ -3,7 +3,7 @@
 import itertools
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -166,6 +166,15 @@ class MemoryConnection(Connection):
             for receipt in receipts:
                 del self._held[receipt]
 
+    def give_back(self, keep: Collection[Any]) -> None:
+        assert self._subscription
+        with self._live():
+            self._return(self._subscription[1], sorted(self._held.keys() - set(keep)))
+
+    def _return(self, queue: MemoryQueue, receipts: list[int]) -> None:
+        queue.ready.extendleft((self._held.pop(receipt), True) for receipt in reversed(receipts))
+        queue.ring()
+
     def wake(self) -> None:
         self._bell.set()
 
@@ -175,7 +184,6 @@ class MemoryConnection(Connection):
         (address, queue), self._subscription = self._subscription, None
         with self._broker.lock:
             queue.bells.remove(self._bell)
-            queue.ready.extendleft((record, True) for record in reversed(self._held.values()))
-            queue.ring()
+            self._return(queue, list(self._held))
             if address.kind == "broadcast":
                 self._broker.topics[address.name].remove(queue)

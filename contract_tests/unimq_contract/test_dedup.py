@@ -19,9 +19,61 @@ def test_second_copy_of_a_handled_message_is_dropped(client, name):
     inbox = listen(queue)
     queue.publish("first", id="same")
     inbox.wait(1)
-    queue.publish("second", id="same")
+    queue.publish("first", id="same")
     queue.publish("other")
     assert until_marker(inbox, queue) == ["first", "other"]
+
+
+@pytest.mark.needs("count", "browse")
+def test_other_body_under_a_handled_id_is_a_dead_letter_that_a_replay_delivers(client, name):
+    queue = client.queue(name)
+    inbox = listen(queue)
+    queue.publish("lamp", id="7")
+    inbox.wait(1)
+    queue.publish_many(unimq.Outgoing(body, id="7") for body in ("lamp", "sofa"))
+    assert until_marker(inbox, queue) == ["lamp"]
+    assert [(letter.text, letter.id, letter.reason) for letter in dead(queue)] == [("sofa", "7", "conflict")]
+    assert queue.dead_letters.replay() == 1
+    assert inbox.wait_for("sofa").id == "7"
+    queue.publish_many(unimq.Outgoing(body, id="7") for body in ("lamp", "sofa", "desk"))
+    assert until_marker(inbox, queue) == ["lamp", "sofa"]
+    assert [letter.text for letter in dead(queue)] == ["desk"]
+
+
+@pytest.mark.needs("count", "browse")
+def test_handler_that_publishes_its_own_message_again_does_not_lose_it(client, name):
+    def again(message):
+        if not inbox.messages:
+            topic.publish(message.body, id=message.id)
+
+    topic = client.topic(name)
+    group, bystander = topic.group("g"), listen(topic.group("other"))
+    inbox = listen(group, again)
+    topic.publish("later, please")
+    [letter] = dead(group)
+    assert (letter.text, letter.reason, "own ID" in letter.error) == ("later, please", "conflict", True)
+    group.dead_letters.replay()
+    assert [message.id for message in inbox.wait(2)] == [letter.id] * 2
+    assert until_marker(bystander, topic) == ["later, please"]
+    assert topic.group("other").dead_letters.peek() == []
+
+
+def test_another_broker_that_shares_the_store_handles_the_same_id(client, connect, name, redis_url):
+    for each in (connect(f"memory://{name}", dedup=redis_url), client):
+        queue = each.queue(name)
+        queue.publish("hello", id="same")
+        assert until_marker(listen(queue), queue) == ["hello"]
+
+
+@pytest.mark.relay
+@pytest.mark.needs("update_note")
+def test_two_urls_of_one_broker_know_each_others_ids(connect, server, relay, name, redis_url):
+    handled = []
+    for url in (server.url, relay.url):
+        with connect(url, dedup=redis_url) as client:
+            (queue := client.queue(name)).publish("hello", id="same")
+            handled += until_marker(listen(queue), queue)
+    assert handled == ["hello"]
 
 
 def test_without_dedup_both_copies_are_handled(connect, name):
@@ -30,7 +82,7 @@ def test_without_dedup_both_copies_are_handled(connect, name):
     assert until_marker(listen(queue), queue) == ["copy", "copy"]
 
 
-def two_live_copies(connect, name, redis_url, outcome):
+def two_live_copies(connect, name, redis_url, outcome, second):
     """The second copy reaches another consumer while the first is in its handler."""
     started, go_on = threading.Event(), threading.Event()
 
@@ -44,7 +96,7 @@ def two_live_copies(connect, name, redis_url, outcome):
     queue.publish("first", id="same")
     assert started.wait(30)
     two = listen(connect(dedup=redis_url).queue(name))
-    queue.publish("second", id="same")
+    queue.publish(second, id="same")
     assert until_marker(two, queue) == []
     go_on.set()
     return queue, one, two
@@ -52,13 +104,13 @@ def two_live_copies(connect, name, redis_url, outcome):
 
 def test_copy_that_meets_a_live_claim_is_dropped_once_the_first_succeeds(connect, name, redis_url, caplog):
     caplog.set_level("DEBUG", "unimq")
-    _, one, two = two_live_copies(connect, name, redis_url, lambda: None)
+    _, one, two = two_live_copies(connect, name, redis_url, lambda: None, "first")
     eventually(lambda: "dropped a duplicate" in caplog.text)
     assert (one.texts, set(two.texts)) == (["first"], {"marker"})
 
 
 def test_copy_that_meets_a_live_claim_is_handled_if_the_first_fails(connect, name, redis_url):
-    queue, _, two = two_live_copies(connect, name, redis_url, lambda: 1 / 0)
+    queue, _, two = two_live_copies(connect, name, redis_url, lambda: 1 / 0, "second")
     two.wait_for("second")
     assert [letter.text for letter in dead(queue)] == ["first"]
 
@@ -71,7 +123,7 @@ def test_failure_does_not_make_the_retry_a_duplicate(client, name):
     inbox = listen(queue, fail_once, retry=unimq.Retry(delay=0.1))
     queue.publish("first", id="same")
     assert inbox.wait_for("first").attempt == 2
-    queue.publish("second", id="same")
+    queue.publish("first", id="same")
     assert until_marker(inbox, queue) == ["first"]
     assert len(inbox.failures) == 1
 

@@ -11,7 +11,7 @@ from contextlib import closing
 
 import pytest
 
-from unimq.dedup import ClaimState, open_store
+from unimq.dedup import ANY_BODY, ClaimState, Store, open_store
 from unimq.testing import eventually
 from unimq_pytest import given_dedup_url
 
@@ -86,6 +86,17 @@ def test_done_is_forgotten_after_the_window_however_often_it_is_asked(store, key
     claim(store, key, "a")
     store.finish(key, SHORT)
     eventually(lambda: claim(store, key, "b") == MINE)
+
+
+def test_a_done_key_keeps_its_mark_and_no_other_key_has_one(store, key):
+    store.remember(key, 2**63 - 1, LONG)
+    store.finish(key + b"plain", LONG)
+    claim(store, key + b"held", "a")
+    keys = [key + suffix for suffix in (b"new", b"", b"held", b"plain")]
+    # A store that keeps no marks takes every body for a copy.
+    mark = ANY_BODY if type(store).marks is Store.marks else 2**63 - 1
+    assert store.marks(keys) == [None, mark, None, ANY_BODY]
+    assert [claim(store, each, "b") for each in keys] == [MINE, DONE, BUSY, DONE]
 
 
 def test_a_batch_is_judged_in_order(store, key):

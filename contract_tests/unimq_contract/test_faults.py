@@ -217,7 +217,7 @@ def test_consuming_pauses_while_redis_is_away_and_spends_no_attempt(connect, nam
         assert inbox.texts == ["running"]
         mend[0]()
         inbox.wait(3)
-        queue.publish("running again", id=inbox.messages[0].id)
+        queue.publish("running", id=inbox.messages[0].id)
         assert sorted(until_marker(inbox, queue)) == ["copy", "prefetched", "running"]
         assert {message.attempt for message in inbox.messages} == {1}
         assert caplog.text.count("is interrupted") == 1

@@ -4,7 +4,7 @@ import pytest
 
 import unimq
 from unimq import Outgoing
-from unimq_contract.support import bury, listen, until_marker
+from unimq_contract.support import listen, until_marker
 
 
 def test_headers_filter_needs_every_pair(client, name):
@@ -55,39 +55,6 @@ def test_ten_thousand_unmatched_messages_do_not_block_a_match(client, name):
     inbox = listen(group)
     inbox.wait(1, timeout=90)
     assert inbox.texts == ["match"]
-
-
-def test_changed_filter_applies_and_keeps_what_both_match(connect, name):
-    with connect() as old:
-        old.topic(name).group("g", keys=["old", "both"])
-        old.topic(name).publish("both, before", key="both")
-    topic = connect().topic(name)
-    group = topic.group("g", keys=["both", "new"])
-    inbox = listen(group)
-    inbox.wait(1)
-    for key in ("old", "both", "new"):
-        topic.publish(key, key=key)
-    assert until_marker(inbox, topic, key="new") == ["both, before", "both", "new"]
-
-
-def test_filter_changed_under_load_reaches_the_running_consumer_and_loses_nothing(connect, name):
-    topic, sender = connect().topic(name), connect().topic(name)
-    inbox = listen(topic.group("g", keys=["both", "k0"]))
-    futures = []
-    for change in range(1, 6):
-        futures += [sender.submit("both", key="both") for _ in range(100)]
-        topic.group("g", keys=["both", f"k{change}"])
-    assert {message.id for message in inbox.wait(500)} == {future.result() for future in futures}
-    sender.publish("stale", key="k0")
-    assert "stale" not in until_marker(inbox, sender, key="k5")
-
-
-def test_replay_reaches_a_group_whose_filter_has_changed(client, name):
-    topic = client.topic(name)
-    bury(topic.group("g", keys=["old"]), topic, [Outgoing("kept", key="old")])
-    group = topic.group("g", keys=["new"])
-    group.dead_letters.replay()
-    assert listen(group).wait(1)[0].text == "kept"
 
 
 def test_bad_filter_is_refused_when_it_is_declared(client, name):

@@ -35,7 +35,7 @@ def story(mq, name):
     # Closing waits for the mark, without which the copy would meet a live claim and wait.
     inboxes[0].consumer.close()
     listen(group, handler)
-    topic.publish_many([unimq.Outgoing("", id="flaky"), unimq.Outgoing("", id="hopeless")])
+    topic.publish_many([unimq.Outgoing("confidential", id="flaky"), unimq.Outgoing("", id="hopeless")])
     dead(group)
 
 

@@ -3,10 +3,12 @@
 It is a process of its own. On a broker that other processes cannot reach it is a client in this one,
 and dies by closing with no time to finish anything.
 
-A message's JSON body says what the handler does: `fail` that many attempts, `sleep` seconds, or `die`.
+A message's JSON body says what the handler does: `fail` that many attempts, `sleep` seconds, `freeze` the
+process for whole seconds by holding the GIL, or `die`.
 """
 
 import contextlib
+import ctypes
 import json
 import logging
 import os
@@ -17,11 +19,15 @@ import threading
 import time
 from pathlib import Path
 from typing import NamedTuple
+from unittest.mock import patch
 
 import unimq
+from unimq.adapter import adapters, find_adapter
 from unimq.admin import Observer, observing
 from unimq.testing.inbox import eventually
 from unimq_contract.blocking import connecting, running_in
+
+_ONE_DEATH = threading.Lock()
 
 
 class Entry(NamedTuple):
@@ -82,6 +88,7 @@ class _Application(Observer):
         self._ledger = os.open(ledger, os.O_WRONLY | os.O_APPEND)
         self._name, self._path, self._hangs = name, source, options.pop("hangs", False)
         self._options = options
+        self._connection_class = adapters()[find_adapter(url)[0]].connection_class()
         self.loops = contextlib.ExitStack()
         connect = self.loops.enter_context(connecting(options.pop("interface", "threads")))
         with observing(self):
@@ -91,6 +98,17 @@ class _Application(Observer):
     def opened(self, prefix, close):
         # Unlike the asyncio client's own `close`, this does not cancel handlers, and nor does a death.
         self.cut_off = close
+
+    def drop_dead(self):
+        """Close with no time to finish, and without the last words by which a close differs from a death."""
+        closer, kind = threading.Thread(target=self.cut_off, args=[0]), self._connection_class
+        with _ONE_DEATH:
+            real = kind.set_tally
+            with patch.object(
+                kind, "set_tally", lambda *args: threading.current_thread() is closer or real(*args)
+            ):
+                closer.start()
+                closer.join()
 
     def start(self):
         """Consume. Or else take `pulls` messages and settle none, or replay the dead letters."""
@@ -129,6 +147,8 @@ class _Application(Observer):
             self._hang()
         if orders.get("die"):
             self.die()
+        if seconds := orders.get("freeze"):
+            ctypes.PyDLL(None).sleep(seconds)
         time.sleep(orders.get("sleep", 0))
         if message.attempt <= orders.get("fail", 0):
             self._note("failed", message)
@@ -164,7 +184,7 @@ class Worker:
             self.process.wait()
         else:
             self._application.dead.set()
-            self._application.cut_off(0)
+            self._application.drop_dead()
 
     def terminate(self):
         """Stop it as a deployment does. Returns its exit status."""

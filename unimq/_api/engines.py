@@ -1,35 +1,32 @@
 """What lies behind a client, threaded or asyncio: an engine for each process that uses it."""
 
-import atexit
 import os
 import threading
 from collections.abc import Callable
 from typing import Self
 
+from unimq._api.exits import cancel_close_at_exit, close_at_exit
 from unimq._engine.engine import Engine
 from unimq._engine.events import tell
 from unimq._model.address import Address, check_name, parse_path
 from unimq._model.checks import Duration, seconds
 from unimq._model.clock import REAL_TIME, Clock
 from unimq._model.errors import Closed, ConfigError
-from unimq._model.filter import Filter
 
 
 class Engines:
     """A forked child gets an engine of its own, and leaves its parent's sockets and locks alone."""
 
-    def __init__(self, new_engine: Callable[[dict[str, Filter]], Engine]) -> None:
-        #: Each group's current filter, by its path.
-        self.filters: dict[str, Filter] = {}
+    def __init__(self, new_engine: Callable[[], Engine]) -> None:
         self._new_engine = new_engine
-        first = new_engine(self.filters)
+        first = new_engine()
         self.name = str(first.connector)
         self.prefix = first.connector.prefix
         self.closed = False
         self.on_close: list[Callable[[], object]] = []
         self._by_pid = {os.getpid(): first}
         self._starting: dict[int, threading.Lock] = {}
-        atexit.register(self.close)
+        close_at_exit(self.close)
         tell(lambda observer: observer.opened(self.prefix, self.close))
 
     @classmethod
@@ -48,7 +45,7 @@ class Engines:
         window = seconds(dedup_window, "dedup_window", zero=False)
         limit = seconds(timeout, "timeout", zero=False)
         # Unlike a partial, a closure does not show the URLs in its repr.
-        engines = cls(lambda filters: Engine(url, dedup, window, limit, filters, clock))
+        engines = cls(lambda: Engine(url, dedup, window, limit, clock))
         try:
             engines.current.ping(retry=False)
         except BaseException:
@@ -64,7 +61,8 @@ class Engines:
                 if self.closed:
                     raise Closed("the client is closed")
                 if pid not in self._by_pid:
-                    self._by_pid[pid] = self._new_engine(self.filters)
+                    self._by_pid[pid] = self._new_engine()
+                    close_at_exit(self.close)
         return self._by_pid[pid]
 
     def queue(self, name: str, ordered: bool) -> Address:
@@ -78,7 +76,7 @@ class Engines:
 
     def close(self, timeout: float = 30) -> None:
         self.closed = True
-        atexit.unregister(self.close)
+        cancel_close_at_exit(self.close)
         try:
             if engine := self._by_pid.get(os.getpid()):
                 engine.close(timeout)

@@ -12,7 +12,7 @@ from unimq._engine.drain import Disposition, Drain
 from unimq._engine.subscription import Subscription
 from unimq._model.address import Address, check_name
 from unimq._model.checks import Duration, seconds
-from unimq._model.filter import Filter
+from unimq._model.filter import Filter, filter_from
 from unimq._model.headers import Headers
 from unimq.port import Depth, Wanted
 from unimq.record import Record
@@ -53,8 +53,8 @@ class Durable(Reading[Message]):
         self._engines.current.delete(self._address)
 
     def _wanted(self) -> Wanted | None:
-        current = self._engines.filters.get(self._address.path)
-        return current.matches if current and not current.takes_all else None
+        own = filter_from(self._address.filter)
+        return None if own.takes_all else own.matches
 
 
 class Queue(Publishing, Durable):
@@ -115,13 +115,15 @@ class Topic(Publishing):
 
 
 def declare_group(engines: Engines, topic: Address, name: str, wanted: Filter, ordered: bool) -> Address:
-    address = Address("group", topic.name, check_name(name, "group"), ordered=bool(ordered), keys=wanted.keys)
+    address = Address("group", topic.name, check_name(name, "group"), ordered=bool(ordered))
+    address, engine = address._replace(keys=wanted.keys, filter=wanted.text), engines.current
     # Even if this client has declared it before: someone may have deleted it since.
-    engines.current.declare(address, again=True)
-    engines.filters[address.path] = wanted
+    engine.declare(address, again=True)
+    if wanted.text:
+        engine.rosters.declare(address, engine.timeout)
     return address
 
 
 def open_broadcast(engines: Engines, topic: Address, wanted: Filter) -> Subscription:
-    address = Address("broadcast", topic.name, keys=wanted.keys)
-    return engines.current.subscribe(address, _BROADCAST_PREFETCH, wanted)
+    address = Address("broadcast", topic.name, keys=wanted.keys, filter=wanted.text)
+    return engines.current.subscribe(address, _BROADCAST_PREFETCH)

@@ -12,8 +12,9 @@ from collections.abc import Callable
 from enum import Enum, auto
 from typing import TypeVar
 
-from unimq._engine.connections import SharedConnection
+from unimq._engine.connections import GRACE, SharedConnection
 from unimq._engine.events import log
+from unimq._engine.outcomes import content_token
 from unimq._engine.scheduler import Job
 from unimq._model.address import Address
 from unimq._model.clock import Clock
@@ -39,6 +40,10 @@ class Turn(Enum):
     WAIT = auto()
     #: It has killed too many consumers. Its count is cleared, and it is to be a dead letter.
     CRASHED = auto()
+    #: Its handler has succeeded in a process that lost the message by standing still.
+    DONE = auto()
+    #: It has no ID, so the count may be a twin's. It is to be sent round again with one.
+    NEEDS_AN_ID = auto()
 
 
 def crash_token(address: Address, record: Record) -> str:
@@ -58,16 +63,19 @@ class Tallies:
         self._resting_until = 0.0
 
     def get(self, address: Address, token: str) -> int:
-        return self._ask(lambda connection: connection.tally(address, token)) or 0
+        return self._ask(lambda connection: connection.tally(address, token), _TIMEOUT, repeat=True) or 0
 
-    def set(self, address: Address, token: str, count: int) -> None:
-        self._ask(lambda connection: connection.set_tally(address, token, count))
+    def set(self, address: Address, token: str, count: int, timeout: float = _TIMEOUT) -> None:
+        self._ask(lambda connection: connection.set_tally(address, token, count), timeout, repeat=not count)
 
-    def _ask(self, action: Callable[[Connection], T]) -> T | None:
+    def _ask(self, action: Callable[[Connection], T], timeout: float, *, repeat: bool) -> T | None:
+        """A message often comes back because connections were lost, and then this one was too."""
         if not self._connection or self._clock.monotonic() < self._resting_until:
             return None
         try:
-            with self._connection.use(_TIMEOUT) as connection:
+            if repeat:
+                return self._connection.call(action, timeout)
+            with self._connection.use(timeout) as connection:
                 return action(connection)
         except Exception as error:
             level, trace = (logging.INFO, None) if isinstance(error, Error) else (logging.ERROR, error)
@@ -98,12 +106,15 @@ class CrashWatch:
         return True
 
     def enter(self, job: Job) -> Turn:
-        """Unless the answer is CRASHED, `leave` must follow. Both can wait for the broker."""
+        """After RUN or WAIT, `leave` must follow. Both can wait for the broker."""
         if not job.crash_token:
             return Turn.RUN if self.join(job) else Turn.WAIT
         if job not in self._counts:
             self._counts[job] = self._tallies.get(self._address, job.crash_token)
-        count = self._counts[job]
+            if self._counts[job] and (job.named_here or self._was_done(job)):
+                self.leave(job, clear=True)
+                return Turn.NEEDS_AN_ID if job.named_here else Turn.DONE
+        count = self._counts.get(job, 0)
         # Where the broker cannot tell a first delivery, the first crash is counted too.
         if count >= _MOST_COUNTED + job.may_be_first:
             self.leave(job, clear=True)
@@ -112,6 +123,28 @@ class CrashWatch:
             return Turn.WAIT
         self._tallies.set(self._address, job.crash_token, count + 1)
         return Turn.RUN
+
+    def _was_done(self, job: Job) -> bool:
+        token = content_token(self._address, job.record)
+        was_done = bool(self._tallies.get(self._address, token))
+        # Reading a count may have created it.
+        self._tallies.set(self._address, token, 0)
+        return was_done
+
+    def note_done(self, job: Job) -> None:
+        """Tell the consumers that get it next, who would take each other for dead as they stood still too."""
+        if not self._tallies.get(self._address, token := content_token(self._address, job.record)):
+            self._tallies.set(self._address, token, 1)
+
+    def pardon(self) -> None:
+        """The consumer is closing, so the end of the process is no longer the fault of a running handler."""
+        for job in self._running.copy():
+            if self._counts.pop(job, None) is not None:
+                self._tallies.set(self._address, job.crash_token, 0, GRACE)
+
+    @property
+    def running(self) -> set[Job]:
+        return self._running.copy()
 
     def _is_alone(self, job: Job) -> bool:
         if self._suspect is not job:

@@ -2,8 +2,9 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import TypeVar
 
 from unimq._engine.claims import Claims
@@ -11,7 +12,10 @@ from unimq._engine.connections import GRACE, Connector, SharedConnection, hang_u
 from unimq._engine.crashes import Tallies
 from unimq._engine.events import inside_log_call
 from unimq._engine.invocation import handled_here
+from unimq._engine.outcomes import Outcomes
+from unimq._engine.pulse import Pulse
 from unimq._engine.receiver import Receiver
+from unimq._engine.rosters import Membership, Rosters
 from unimq._engine.send_queue import SendQueue
 from unimq._engine.services import Services
 from unimq._engine.subscription import Subscription
@@ -19,7 +23,6 @@ from unimq._engine.threads import HandlerThreads
 from unimq._model.address import Address
 from unimq._model.clock import REAL_TIME, Clock
 from unimq._model.errors import Closed, ConfigError, Error
-from unimq._model.filter import Filter
 from unimq.dedup import open_store
 from unimq.port import Connection, Deadline, Depth, Missing, Wanted
 
@@ -31,27 +34,35 @@ _BROADCAST_CLOSED = "this broadcast is closed"
 
 
 class Engine:
-    def __init__(
-        self,
-        url: str,
-        dedup_url: str,
-        dedup_window: float,
-        timeout: float,
-        filters: Mapping[str, Filter],
-        clock: Clock,
-    ) -> None:
+    def __init__(self, url: str, dedup_url: str, dedup_window: float, timeout: float, clock: Clock) -> None:
         self.connector = Connector(url, clock)
         self.telemetry = self.connector.telemetry
         self.timeout = timeout
         self.clock = clock
-        # A lease guards against a real death, so it runs on the real time whatever the clock.
-        self._claims = Claims(open_store(dedup_url, timeout), dedup_window, REAL_TIME) if dedup_url else None
+        self._claims = None
+        if dedup_url:
+            count_forgotten = partial(self.telemetry.count, "forgotten", None)
+            # A lease guards against a real death, so it runs on the real time whatever the clock.
+            self._claims = Claims(open_store(dedup_url, timeout), dedup_window, REAL_TIME, count_forgotten)
         self.send_queue = SendQueue(self.connector, timeout)
         # Apart from the send queue's, because a broker that blocks publishers blocks their whole connection.
         self._control = SharedConnection(self.connector, "managing")
         tallies = Tallies(self._control if "tally" in self.connector.implements else None, clock)
+        self.rosters = Rosters(self.connector, dedup=bool(dedup_url))
+        self._pulse = Pulse(
+            self.connector.heartbeat,
+            lambda: [job for each in self._subscriptions for job in each.crashes.running],
+        )
         self._services = Services(
-            self.connector, self.send_queue, self._claims, tallies, filters, clock, timeout
+            self.connector,
+            self.send_queue,
+            self._claims,
+            tallies,
+            self.rosters,
+            self._pulse,
+            Outcomes(),
+            clock,
+            timeout,
         )
         self._consumers: set[HandlerThreads] = set()
         self._subscriptions: list[Subscription] = []
@@ -148,26 +159,44 @@ class Engine:
                 self._remove(address)
 
     def _remove(self, address: Address) -> None:
+        self.rosters.forget(address)
         self.call(lambda connection: connection.delete(address))
         self.connector.forget(address)
 
-    def subscribe(
-        self, source: Source, prefetch: int, own_filter: Filter | None = None, timeout: float | None = None
-    ) -> Subscription:
+    def subscribe(self, source: Source, prefetch: int, timeout: float | None = None) -> Subscription:
         if isinstance(source, Subscription):
             self._check_usable(source)
             source.loop.widen(prefetch)
             return source
-        subscription = Subscription(self._services, source, prefetch, own_filter)
-        with self._lock:
-            self.check_open()
-            self._subscriptions = [*(each for each in self._subscriptions if each.loop.running), subscription]
+        self.check_open()
+        deadline = Deadline(self.timeout if timeout is None else timeout)
+        membership = self._join_roster(source, deadline) if self.rosters.is_needed(source) else None
+        subscription = Subscription(self._services, source, prefetch, membership)
         try:
-            subscription.loop.start(self.timeout if timeout is None else timeout)
+            with self._lock:
+                self.check_open()
+                self._pulse.start()
+                self._subscriptions = [
+                    *(each for each in self._subscriptions if each.loop.running),
+                    subscription,
+                ]
+            subscription.loop.start(deadline.left)
         except BaseException:
             subscription.loop.stop(0)
             raise
         return subscription
+
+    def _join_roster(self, address: Address, deadline: Deadline) -> Membership:
+        def ensure(connection: Connection) -> None:
+            """A source that does not exist must not get a note."""
+            if not address.never_declare:
+                self.connector.declare(connection, address)
+            elif "count" in self.connector.implements:
+                connection.glance(address)
+
+        if address.source not in self.connector.declared:
+            self._control.call(ensure, deadline.left)
+        return self.rosters.join(address, deadline.left)
 
     def _check_usable(self, source: Source) -> None:
         if isinstance(source, Subscription) and (
@@ -187,7 +216,7 @@ class Engine:
             self.check_open()
             if source not in self._receivers:
                 self._receivers[source] = Receiver(
-                    lambda prefetch, timeout: self.subscribe(source, prefetch, None, timeout),
+                    lambda prefetch, timeout: self.subscribe(source, prefetch, timeout),
                     self.clock,
                     self.timeout,
                     keeps_subscription=isinstance(source, Subscription),
@@ -263,6 +292,8 @@ class Engine:
                 return
             if claims := self._claims:
                 stack.callback(lambda: claims.close(max(deadline.left, GRACE / 2)))
+            stack.callback(self._pulse.close)
+            stack.callback(lambda: self.rosters.close(GRACE / 2 + min(deadline.left, GRACE)))
             stack.callback(self._keeper.join)
             stack.callback(self._control.close)
             stack.callback(self._closed.set)

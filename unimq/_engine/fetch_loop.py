@@ -17,6 +17,7 @@ from unimq.port import Connection, Deadline, Delivery, Loss
 _AFTER_REFUSAL = 10.0
 #: A connection that has lasted this long was sound, so the pauses after its loss start short again.
 _STEADY = 5.0
+_TO_LET_OTHERS_IN = 0.02
 #: For acknowledgements that are in no hurry. Each few that went out would bring a few messages, and so on.
 ACKS_MAY_GATHER = 0.1
 
@@ -36,10 +37,15 @@ class Holder(Protocol):
 
     def await_settling(self, timeout: float) -> None: ...
 
+    def on_stop(self) -> None:
+        """Called once, on the thread that stops the loop. It must not block."""
+
 
 class FetchLoop:
     def __init__(self, services: Services, address: Address, prefetch: int, holder: Holder) -> None:
         self.prefetch = prefetch
+        #: How many messages to hold now. It is below `prefetch` for a while after `give_back`.
+        self.window = prefetch
         #: Counts the connections that have ended.
         self.session = 0
         self.outage = services.connector.outage(f"consuming from {address}")
@@ -54,7 +60,11 @@ class FetchLoop:
         self._connection: Connection | None = None
         self._gathering = Deadline(0)
         self._acks_are_urgent = self._asleep = False
+        #: After `step_down`, how long to leave the source to the others.
+        self._away_for: float | None = None
+        self._away_pauses, self._worked = pauses(), 0
         self._stopping = threading.Event()
+        self._not_stopped = threading.Lock()
         self._thread = threading.Thread(target=self._run, name=f"unimq-io-{address.path}", daemon=True)
 
     def start(self, timeout: float) -> None:
@@ -70,13 +80,14 @@ class FetchLoop:
 
     def subscribe(self, timeout: float) -> None:
         self._deadline.reset(timeout)
-        connector, address = self._connector, self._address
+        connector, address, self.window = self._connector, self._address, self.window or 1
+        stepped_down, self._away_for = self._away_for is not None, None
         connection = connector.open(self._deadline)
         try:
             # A broker that was away may have kept the queue, and lost what feeds it.
-            if self.session and address.source in connector.declared:
+            if self.session and not stepped_down and address.source in connector.declared:
                 connector.declare(connection, address)
-            connector.declaring(connection, address, lambda: connection.subscribe(address, self.prefetch))
+            connector.declaring(connection, address, lambda: connection.subscribe(address, self.window))
         except BaseException:
             connection.close()
             raise
@@ -95,9 +106,23 @@ class FetchLoop:
         self.wake()
 
     def widen(self, prefetch: int) -> None:
-        if prefetch > self.prefetch:
-            self.prefetch = prefetch
+        if prefetch > self.window:
+            self.window, self.prefetch = prefetch, max(prefetch, self.prefetch)
             self.wake()
+
+    def give_back(self) -> None:
+        """On its own thread: return all that the holder has let go of, and take nothing until `widen`."""
+        assert self._connection
+        self.window = 0
+        kept = self._unacknowledged()
+        self._deadline.reset(self._timeout)
+        self._connection.give_back([job.receipt for job in kept if job.session == self.session])
+
+    def step_down(self, worked: int) -> None:
+        """On its own thread: hang up and subscribe anew, behind the others. `worked` rises with its work."""
+        if worked > self._worked:
+            self._away_pauses, self._worked = pauses(), worked
+        self._away_for = next(self._away_pauses) + _TO_LET_OTHERS_IN
 
     def wake(self) -> None:
         if self._asleep and (connection := self._connection):
@@ -115,6 +140,7 @@ class FetchLoop:
                         self.subscribe(self._timeout)
                     while self._connection:
                         self.turn(self._connector.heartbeat)
+                    self._stopping.wait(self._away_for or 0)
                 except Exception as error:
                     self._interrupted(error)
                     pause = pause if unsteady.left else pauses()
@@ -130,13 +156,13 @@ class FetchLoop:
             tell(lambda observer: observer.held_up(self._address, error))
 
     def turn(self, most_to_wait: float) -> None:
-        """Acknowledge, and then either fetch once or, after `stop`, hang up."""
+        """Acknowledge, and then either fetch once or, after `stop` or `step_down`, hang up."""
         connection = self._connection
         assert connection
         # Set before anything is looked at, so that whatever comes later rings the bell.
         self._asleep = True
         self._deadline.reset(self._timeout)
-        if self._stopping.is_set():
+        if self._stopping.is_set() or self._away_for is not None:
             # The last fetch may have sent a copy onward. Unacknowledged, its original would double it.
             self._holder.await_settling(self._deadline.left - GRACE)
             self._deadline.reset(self._timeout)
@@ -146,7 +172,7 @@ class FetchLoop:
             return
         if self.settled and (self._acks_are_urgent or not self._gathering.left):
             self._send_acks(connection)
-        deliveries = connection.fetch(self.prefetch, self._holder.quiet_for(most_to_wait))
+        deliveries = connection.fetch(self.window, self._holder.quiet_for(most_to_wait))
         self._asleep = False
         if receipts := connection.taken_back():
             self._lose(set(receipts))
@@ -166,9 +192,12 @@ class FetchLoop:
         if receipts := [job.receipt for job in jobs if job.session == self.session]:
             connection.ack(receipts)
 
-    def _lose(self, receipts: set[object]) -> None:
+    def _unacknowledged(self) -> set[Job]:
         # In this order, because a job is among the settled before its holder forgets it.
-        for job in (*self._holder.jobs(), *self.settled.copy()):
+        return {*self._holder.jobs(), *self.settled.copy()}
+
+    def _lose(self, receipts: set[object]) -> None:
+        for job in self._unacknowledged():
             if job.receipt in receipts:
                 job.session = NO_SESSION
         self._holder.drop_stale()
@@ -183,6 +212,8 @@ class FetchLoop:
     def stop(self, timeout: float) -> None:
         """Send the last acknowledgements and hang up, within `timeout` or a moment. Does not wait."""
         self._deadline.end_within(max(timeout, GRACE) if self._connection else 0)
+        if self._not_stopped.acquire(blocking=False):
+            self._holder.on_stop()
         self._stopping.set()
         self.wake()
 

@@ -7,30 +7,47 @@ that the caller gets the message until the caller settles it.
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from dataclasses import replace
 from functools import partial
 from typing import ClassVar, TypeVar
 
-from unimq._engine.crashes import CRASHED, Turn
+from unimq._engine.crashes import CRASHED, Turn, crash_token
 from unimq._engine.handlers import Health, check_result
+from unimq._engine.keys import echo_for
 from unimq._engine.scheduler import Job
 from unimq._engine.subscription import Subscription
+from unimq._model.address import Address
 from unimq._model.retry import Retry
+from unimq.record import Record
 
 T = TypeVar("T")
 
 #: How often a job that must wait for its turn asks again.
 _ASK_AGAIN = 0.02
 
-#: Inside a handler, its subscription. The list is emptied when the handler ends, which also reaches the
-#: copies of the variable in tasks and threads that the handler has started.
-_handling: ContextVar[list[Subscription] | None] = ContextVar("unimq handling", default=None)
+#: After the process has stood still, the fetch loop gets this long to find that its connection is gone.
+_TO_NOTICE = 1.0
+
+#: Inside a handler, its subscription and message. The list is emptied when the handler ends, which also
+#: reaches the copies of the variable in tasks and threads that the handler has started.
+_handling: ContextVar[list[tuple[Subscription, Record]] | None] = ContextVar("unimq handling", default=None)
 
 
 def handled_here() -> Subscription | None:
     """The subscription whose handler is running this code, or may be waiting for it."""
-    return next(iter(_handling.get() or ()), None)
+    return next((subscription for subscription, _ in _handling.get() or ()), None)
+
+
+def mark_echoes(address: Address, records: Sequence[Record]) -> None:
+    """What a handler sends to its own source under its own ID must not pass for a copy."""
+    for subscription, handled in _handling.get() or ():
+        source = subscription.address
+        if source.name == address.name and (source.kind == "queue") == (address.kind == "queue"):
+            for record in records:
+                if record.id == handled.id:
+                    record.echo = echo_for(source, handled)
 
 
 class Driver(ABC):
@@ -79,13 +96,18 @@ class Invoker:
         self._crashes = subscription.crashes
         self._settlement = subscription.settlement
         self._telemetry = subscription.services.connector.telemetry
+        self._outcomes = subscription.services.outcomes
+        self._pulse = subscription.services.pulse
         self._driver = driver
+        # A broadcast's messages never come again, and a dead letter's failures are not counted.
+        address = subscription.address
+        self._can_lose = driver.calls_handlers and not (address.kind == "broadcast" or address.dead)
         self._retry = retry
 
     async def invoke(self, job: Job) -> None:
         """Raises only the driver's own interruptions, and the faults that it passes on."""
         subscription, driver = self._subscription, self._driver
-        handling, error, aside = [subscription], None, False
+        handling, error, aside = [(subscription, job.record)], None, False
         if driver.calls_handlers:
             _handling.set(handling)
         try:
@@ -102,7 +124,10 @@ class Invoker:
                 if driver.is_interruption(raised):
                     raise
                 error = raised
-            if not driver.may_block and (job.claim or job.crash_token):
+            if self._can_lose and not self._pulse.next_beat.left:
+                job.frozen = True
+                self._pulse.witnesses.append(job)
+            if not driver.may_block and (job.claim or job.crash_token or job.frozen):
                 aside = True
                 handling.clear()
                 await driver.aside(job, partial(self._settle, job, error))
@@ -128,25 +153,56 @@ class Invoker:
         while not driver.leaving and subscription.may_run(job):
             if not driver.calls_handlers:
                 return True
+            if job.crash_token and (outcome := self._outcomes.take(subscription.address, job.record)):
+                job.record.attempt, job.frozen = outcome.attempt, False
+                await driver.aside(job, partial(self._settle, job, outcome.error))
+                return False
             turn = await driver.aside(job, partial(self._crashes.enter, job))
             if turn is Turn.RUN:
                 return True
-            if turn is Turn.CRASHED:
-                self._settlement.give_up(job, CRASHED)
+            if turn is not Turn.WAIT:
+                self._end_unrun(job, turn)
                 return False
             await driver.pause(_ASK_AGAIN)
         self._crashes.leave(job, clear=False)
         subscription.pass_over(job)
         return False
 
+    def _end_unrun(self, job: Job, turn: Turn) -> None:
+        if turn is Turn.CRASHED:
+            self._settlement.give_up(job, CRASHED)
+            return
+        self._settlement.release(job)
+        if turn is Turn.DONE:
+            self._subscription.drop_duplicate(job)
+        else:
+            self._settlement.forward(job, self._subscription.address, replace(job.record, passes=1))
+
     def _settle(self, job: Job, error: BaseException | None) -> None:
+        may_come_again = (job.frozen or job.session != self._subscription.loop.session) and self._can_lose
+        if may_come_again:
+            self._remember(job, error)
+        # One with no ID cannot be remembered. Its count gets it an ID when it comes again.
+        clear = not (may_come_again and job.named_here)
         if error is None:
             self._settlement.succeed(job)
-            self._crashes.leave(job, clear=True)
+            self._crashes.leave(job, clear=clear)
+            return
+        # First, because a retry in place can start on another thread at once.
+        self._crashes.leave(job, clear=clear)
+        if may_come_again and job.crash_token and not (job.named_here or self._settlement.is_stale(job)):
+            # If a retry were stored and the original came again too, each attempt would double it.
+            self._settlement.put_back(job, _TO_NOTICE)
         else:
-            # First, because a retry in place can start on another thread at once.
-            self._crashes.leave(job, clear=True)
             self._settlement.fail(job, error, self._retry)
+
+    def _remember(self, job: Job, error: BaseException | None) -> None:
+        address = self._subscription.address
+        if not (job.named_here or (job.claim and error is None)):
+            job.crash_token = job.crash_token or crash_token(address, job.record)
+            self._outcomes.remember(address, job.record, error)
+            if job.frozen and error is None:
+                self._crashes.note_done(job)
 
     def _settle_interrupted(self, job: Job, succeeded: bool) -> None:
         """An interruption is neither a failure nor a crash."""
@@ -159,4 +215,7 @@ class Invoker:
     def health(self, *, all_alive: bool) -> Health:
         if self._driver.leaving or self._subscription.loop.stopped:
             return Health("it is closed")
-        return Health(self._subscription.problem if all_alive else "one of its workers has died")
+        if not all_alive:
+            return Health("one of its workers has died")
+        subscription = self._subscription
+        return Health(subscription.problem or self._settlement.problem or subscription.hoarding.problem)

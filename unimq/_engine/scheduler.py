@@ -36,6 +36,10 @@ class Job:
     retried_here: bool = False
     #: It came with no ID, so dedup would not know it again.
     named_here: bool = False
+    #: It only needs sending to its address again.
+    in_transit: bool = False
+    #: The process stood still while it ran, so the broker may have taken it back without our knowing.
+    frozen: bool = False
 
 
 class Scheduler:
@@ -54,6 +58,10 @@ class Scheduler:
         self._hands_watched = False
         #: Told when jobs become ready, for takers that cannot block. They must return at once.
         self.listeners: list[Callable[[], None]] = []
+        #: How many jobs have been taken so far.
+        self.takes = 0
+        #: A taker has found nothing since `drop_ready`.
+        self.is_hungry = True
         self._held: set[Job] = set()
         self._taken: set[Job] = set()
         self._lanes: dict[str, deque[Job]] = {}
@@ -98,14 +106,19 @@ class Scheduler:
 
     def take(self, timeout: float | None, cancelled: Callable[[], bool]) -> Job | None:
         with self._lock:
-            if not self._ready and timeout != 0:
-                self._changed.wait_for(lambda: self._ready or cancelled(), timeout)
+            if not self._ready:
+                if not self.is_hungry:
+                    self.is_hungry = True
+                    self._wake()
+                if timeout != 0:
+                    self._changed.wait_for(lambda: self._ready or cancelled(), timeout)
             if cancelled() or not self._ready:
                 # Another taker must not sleep through a job that was meant for this one.
                 self._changed.notify(len(self._ready))
                 return None
             job = self._ready.popleft()
             self._taken.add(job)
+            self.takes += 1
             return job
 
     def interrupt_takers(self) -> None:
@@ -170,6 +183,20 @@ class Scheduler:
                     if lane[0] is not old[0]:
                         self._offer([lane[0]])
         return dropped
+
+    def drop_ready(self) -> list[Job]:
+        """Forget the jobs that wait only for a handler. None may have a lane."""
+        with self._lock:
+            dropped, self._ready = list(self._ready), deque()
+            self._held.difference_update(dropped)
+            # With none dropped, a taker may be waiting already.
+            self.is_hungry = not dropped
+        return dropped
+
+    def census(self) -> tuple[set[Job], set[Job], list[Job]]:
+        """All the jobs, those in somebody's hands, and those that wait only for a handler."""
+        with self._lock:
+            return self._held.copy(), self._taken.copy(), list(self._ready)
 
     def jobs(self) -> set[Job]:
         with self._lock:

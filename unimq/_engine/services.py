@@ -1,14 +1,15 @@
 """What all of one client's subscriptions share."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 from unimq._engine.claims import Claims
 from unimq._engine.connections import Connector
 from unimq._engine.crashes import Tallies
+from unimq._engine.outcomes import Outcomes
+from unimq._engine.pulse import Pulse
+from unimq._engine.rosters import Rosters
 from unimq._engine.send_queue import SendQueue
 from unimq._model.clock import Clock
-from unimq._model.filter import Filter
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,7 +19,8 @@ class Services:
     #: None without dedup.
     claims: Claims | None
     tallies: Tallies
-    #: Each group's current filter, by its path.
-    filters: Mapping[str, Filter]
+    rosters: Rosters
+    pulse: Pulse
+    outcomes: Outcomes
     clock: Clock
     timeout: float

@@ -10,6 +10,7 @@ from unimq._engine.services import Services
 from unimq._model.address import Address
 from unimq._model.errors import Closed
 from unimq._model.retry import Again, GiveUp, Retry, decide, due_time
+from unimq.port import StoredWeakly
 from unimq.record import Record
 
 _SEND_AGAIN = 1.0
@@ -29,6 +30,7 @@ class Settlement:
         self._send_queue = services.send_queue
         self._telemetry = services.connector.telemetry
         self._broadcast = address.kind == "broadcast"
+        self._unstored: tuple[Job, str] | None = None
 
     def succeed(self, job: Job) -> None:
         remembered = job.claim and self._claims and self._claims.finish(job.claim) and not job.named_here
@@ -67,7 +69,7 @@ class Settlement:
             self.put_back(job, max(0, due - self._clock.now_ms()) / 1000)
         else:
             self.release(job)
-            self.forward(job, self._address, replace(record, attempt=record.attempt + 1, due=due))
+            self.forward(job, self._address, replace(record, attempt=record.attempt + 1, due=due, passes=0))
 
     def give_up(self, job: Job, why: GiveUp, error: BaseException | None = None) -> None:
         fate = "dropped, as a broadcast has no dead letters" if self._broadcast else "dead-lettered"
@@ -84,7 +86,9 @@ class Settlement:
         """Acknowledge the original only once the broker has confirmed the copy."""
 
         def on_answer(answer: Future[str]) -> None:
-            if error := answer.exception():
+            # A weakly stored copy is no less safe than the acknowledgement that follows it.
+            if (error := answer.exception()) and not isinstance(error, StoredWeakly):
+                self._unstored = job, f"message {copy.id!r} cannot be stored in {address}: {error}"
                 if first_try:
                     log.warning("message %r is held until %s takes it: %s", copy.id, address, error)
                 tell(lambda observer: observer.held_up(address, error))
@@ -124,3 +128,8 @@ class Settlement:
     def is_stale(self, job: Job) -> bool:
         """The broker delivers again what was not acknowledged, except to a broadcast."""
         return job.session != self._loop.session and not self._broadcast
+
+    @property
+    def problem(self) -> str | None:
+        unstored = self._unstored
+        return unstored[1] if unstored and unstored[0] in self._scheduler.jobs() else None

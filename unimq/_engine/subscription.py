@@ -6,26 +6,31 @@ from functools import partial
 from unimq._engine.crashes import CrashWatch, crash_token
 from unimq._engine.events import log
 from unimq._engine.fetch_loop import ACKS_MAY_GATHER, FetchLoop
+from unimq._engine.hoarding import Hoarding
+from unimq._engine.keys import is_echo
+from unimq._engine.rosters import Membership
 from unimq._engine.scheduler import NO_SESSION, Job, Scheduler
 from unimq._engine.services import Services
 from unimq._engine.settlement import Settlement
+from unimq._engine.sorting import Sorter
 from unimq._model.address import Address
-from unimq._model.filter import Filter
-from unimq._model.retry import GiveUp, describe, unreadable
+from unimq._model.filter import filter_from
+from unimq._model.retry import EXPIRED, GiveUp, describe, unreadable
 from unimq.dedup import ClaimState
 from unimq.port import Deadline, Delivery
 from unimq.record import Record, new_id
 
 _CLAIM_AGAIN = 0.1
 _AFTER_A_FAULT = 1.0
-_EXPIRED = GiveUp("expired", "Expired: its ttl passed before it could be handled")
+_CONFLICT = GiveUp("conflict", "Conflict: another body was handled under this ID. A replay delivers this one")
+_ECHO = GiveUp("conflict", "Conflict: its handler published it again under its own ID. A replay delivers it")
 
 
 class Subscription:
     """One reader of one address. Its jobs are taken from `scheduler`, and end in `settlement`."""
 
     def __init__(
-        self, services: Services, address: Address, prefetch: int, own_filter: Filter | None
+        self, services: Services, address: Address, prefetch: int, membership: Membership | None
     ) -> None:
         self.services = services
         self.address = address
@@ -33,24 +38,31 @@ class Subscription:
         self.scheduler = Scheduler(services.clock, self.loop.wake, self._claim)
         self.settlement = Settlement(services, address, self.loop, self.scheduler)
         self.crashes = CrashWatch(services.tallies, address, services.clock)
+        parts = self.loop, self.scheduler, self.settlement
+        self.hoarding = Hoarding(services, address, *parts)
+        takes_all = address.dead or filter_from(address.filter).takes_all
+        self._sorter = None if takes_all else Sorter(services, address, membership, *parts)
+        self._membership = membership
         self._clock = services.clock
-        self._own_filter = own_filter
         self._broadcast = address.kind == "broadcast"
         self._ordered = address.ordered and not address.dead
         self._claims = None if self._broadcast else services.claims
         self._last_fault: tuple[Job, str] | None = None
 
     def accept(self, deliveries: list[Delivery]) -> None:
-        if deliveries:
-            wanted = self._own_filter or self.services.filters.get(self.address.path)
-            wanted = None if not wanted or wanted.takes_all else wanted
-            self.scheduler.add([job for delivery in deliveries if (job := self._screen(delivery, wanted))])
+        jobs = self.hoarding.admit([self._new_job(delivery) for delivery in deliveries])
+        if self._sorter:
+            jobs = self._sorter.sift(jobs)
+        if jobs:
+            self.scheduler.add([job for job in jobs if self._screen(job)])
         self.scheduler.run_timers()
 
-    def _screen(self, delivery: Delivery, wanted: Filter | None) -> Job | None:
-        """The job, if it is for a handler."""
+    def _new_job(self, delivery: Delivery) -> Job:
         record, receipt, redelivered, in_transit = delivery
-        job = Job(record, receipt, self.loop.session)
+        job = Job(record, receipt, self.loop.session, in_transit=in_transit)
+        if record.passes and not redelivered:
+            # The broker's flag did not outlast the passing on.
+            redelivered = None
         # Messages with no ID and one body share a count, so a mere doubt is no reason to keep one for them.
         watched = redelivered or (redelivered is None and record.id)
         if watched and not (self.address.dead or self._broadcast):
@@ -59,25 +71,26 @@ class Subscription:
             job.named_here = not record.id
             record.id = record.id or new_id()
             record.published_at = record.published_at or self._clock.now_ms()
+        return job
 
+    def _screen(self, job: Job) -> bool:
+        """Whether it is for a handler."""
+        record = job.record
         if self.address.dead:
             pass
-        elif wanted and not in_transit and not wanted.matches(record):
-            self.loop.ack(job)
-            return None
         elif record.unreadable:
             self.scheduler.add_taken(job)
             self.settlement.give_up(job, unreadable(record.unreadable))
-            return None
-        elif in_transit or (record.due and record.due > self._clock.now_ms()):
+            return False
+        elif job.in_transit or (record.due and record.due > self._clock.now_ms()):
             self._postpone(job)
-            return None
+            return False
 
         if self._ordered:
             job.lane = record.order_key
-        if self._claims:
-            job.claim = self._claims.new_claim(self.address, record)
-        return job
+        if self._claims and self._membership:
+            job.claim = self._claims.new_claim(self.address, record, self._membership)
+        return True
 
     def _postpone(self, job: Job) -> None:
         if self._broadcast:
@@ -99,11 +112,18 @@ class Subscription:
             by_state[state].append(job)
         self.scheduler.make_ready(by_state[ClaimState.MINE])
         for job in by_state[ClaimState.DONE]:
-            log.debug("dropped a duplicate of message %r in %s", job.record.id, self.address)
-            self.services.connector.telemetry.count("duplicates", self.address)
-            self.settlement.acknowledge(job)
+            if job.claim and job.claim.conflicts:
+                why = _ECHO if is_echo(self.address, job.record) else _CONFLICT
+                self.scheduler.put_aside(job, 0, partial(self.settlement.give_up, job, why))
+            else:
+                self.drop_duplicate(job)
         if busy := by_state[ClaimState.BUSY]:
             self.scheduler.put_back(busy, _CLAIM_AGAIN)
+
+    def drop_duplicate(self, job: Job) -> None:
+        log.debug("dropped a duplicate of message %r in %s", job.record.id, self.address)
+        self.services.connector.telemetry.count("duplicates", self.address)
+        self.settlement.acknowledge(job)
 
     def may_run(self, job: Job) -> bool:
         """Whether a handler may start on a job that was taken. If not, it goes to `pass_over`."""
@@ -115,7 +135,7 @@ class Subscription:
 
     def pass_over(self, job: Job) -> None:
         if not self.settlement.is_stale(job) and self._has_claim(job) and self._has_expired(job.record):
-            self.settlement.give_up(job, _EXPIRED)
+            self.settlement.give_up(job, EXPIRED)
         else:
             self.settlement.put_back(job, 0)
 
@@ -137,15 +157,24 @@ class Subscription:
         """Why messages are held up just now."""
         if (fault := self._last_fault) and fault[0] in self.jobs():
             return fault[1]
-        return self.loop.problem or (self._claims.problem if self._claims else None)
+        parts = self.loop, self._claims, self._sorter
+        return next((problem for part in parts if part and (problem := part.problem)), None)
 
     def jobs(self) -> set[Job]:
-        return self.scheduler.jobs()
+        return self.scheduler.jobs().union(self._sorter.undecided.copy() if self._sorter else ())
 
     def drop_stale(self) -> None:
         self.settlement.release(*self.scheduler.drop_waiting(self.settlement.is_stale))
+        if self._sorter:
+            self._sorter.drop_stale()
+
+    def on_stop(self) -> None:
+        if self._membership:
+            self.services.rosters.leave(self.address)
 
     def quiet_for(self, at_most: float) -> float:
+        if self._sorter:
+            at_most = self._sorter.quiet_for(at_most)
         # With dedup, acknowledgements gather without waking the loop.
         if self._claims and (self.scheduler.ready or self.scheduler.waiting or self.loop.settled):
             at_most = min(at_most, ACKS_MAY_GATHER)
@@ -157,6 +186,7 @@ class Subscription:
     def stop(self, deadline: Deadline) -> None:
         """Let what is in hand be settled, and have the rest returned to the broker."""
         self.await_settling(deadline.left)
+        self.crashes.pardon()
         self.loop.stop(deadline.left)
 
     def close_unless_shared(self, timeout: float) -> None:

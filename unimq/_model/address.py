@@ -20,6 +20,8 @@ class Address(NamedTuple):
     keys: tuple[str, ...] = ("#",)
     #: Opened by its path alone. Its settings are unknown, so it is never declared.
     never_declare: bool = False
+    #: The whole filter that it was opened with, as text. Only the core reads it.
+    filter: str = ""
 
     @property
     def path(self) -> str:

@@ -8,7 +8,7 @@ from unimq._model.checks import MAX_DELAY, Duration, seconds, shown, whole
 from unimq._model.clock import Clock
 from unimq._model.errors import ConfigError, Reject
 
-Reason = Literal["failed", "rejected", "expired", "crashed"]
+Reason = Literal["failed", "rejected", "expired", "crashed", "conflict"]
 
 _MAX_ERROR_BYTES = 1000
 _MAX_FLOAT = sys.float_info.max
@@ -50,6 +50,9 @@ class Again(NamedTuple):
 class GiveUp(NamedTuple):
     reason: Reason
     error: str
+
+
+EXPIRED = GiveUp("expired", "Expired: its ttl passed before it could be handled")
 
 
 def unreadable(why: str) -> GiveUp:

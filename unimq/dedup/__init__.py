@@ -7,9 +7,9 @@ from importlib.metadata import entry_points
 
 from unimq._model.errors import ConfigError
 from unimq.adapter import Plugin, find_plugin, load
-from unimq.dedup.store import ClaimState, Store
+from unimq.dedup.store import ANY_BODY, ClaimState, Store
 
-__all__ = ["ClaimState", "Store", "StorePlugin", "open_store", "stores"]
+__all__ = ["ANY_BODY", "ClaimState", "Store", "StorePlugin", "open_store", "stores"]
 
 
 @dataclass(frozen=True, kw_only=True)

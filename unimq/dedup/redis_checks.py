@@ -23,6 +23,11 @@ def checks(call: Callable[..., Any]) -> Iterator[Finding]:
         yield setting(
             "Redis maxmemory-policy", value, policy == "noeviction" or not limit, risk, _NO_EVICTION
         )
+    if evicted := int(known.get("evicted_keys", 0)):
+        detail = f"it has evicted {evicted:,} keys, {_REPEATS}"
+        yield Finding(
+            "Redis evictions", "failed", detail, f"{_NO_EVICTION}. CONFIG RESETSTAT clears the count"
+        )
     if limit > 0 and "used_memory" in known:
         share = int(known["used_memory"]) / limit
         risk = "a full Redis pauses consuming, or evicts"
@@ -47,6 +52,10 @@ def checks(call: Callable[..., Any]) -> Iterator[Finding]:
         yield Finding("Redis cluster-enabled", "failed", detail, "Use a Redis that is not a cluster")
 
 
+def info(answer: bytes) -> dict[str, str]:
+    return dict(line.split(":", 1) for line in answer.decode(errors="replace").splitlines() if ":" in line)
+
+
 def _settings(call: Callable[..., Any]) -> dict[str, str]:
     """From both INFO and CONFIG, since a hosted Redis often forbids one of them."""
 
@@ -56,8 +65,7 @@ def _settings(call: Callable[..., Any]) -> dict[str, str]:
         except Refused:
             return b""
 
-    lines = ask("INFO").decode(errors="replace").splitlines()
-    known = dict(line.split(":", 1) for line in lines if ":" in line)
+    known = info(ask("INFO"))
     if "aof_enabled" in known:
         known["appendonly"] = "yes" if known["aof_enabled"] == "1" else "no"
     for name in ("maxmemory", "maxmemory-policy", "appendonly", "appendfsync"):

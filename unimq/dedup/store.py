@@ -8,6 +8,9 @@ from typing import ClassVar
 from unimq.diagnostics import Finding
 from unimq.port import Endpoint
 
+#: The mark of a key that was finished with no word of its body.
+ANY_BODY = 1
+
 
 class ClaimState(IntEnum):
     MINE = 0
@@ -50,6 +53,28 @@ class Store(ABC):
     @abstractmethod
     def close(self) -> None:
         """Let go of every socket. A handler that outlives its client still calls `finish`, and then this."""
+
+    def remember(self, key: bytes, mark: int, window: float) -> None:
+        """Like `finish`, and keep `mark` with it: a positive number of up to 63 bits, made from the body."""
+        self.finish(key, window)
+
+    def marks(self, keys: Sequence[bytes]) -> list[int | None]:
+        """For each key its mark, or None unless it is done."""
+        claims = [(key, "looking") for key in keys]
+        states = self.claim(claims, self.timeout)
+        self.release(claims)
+        return [ANY_BODY if state is ClaimState.DONE else None for state in states]
+
+    def attend(self, client: str) -> None:
+        """Show that this client is alive even while none of its threads runs. It is called every few seconds.
+
+        The store may then keep the claims of the owners `client-N` beyond their leases, up to some bound.
+        """
+        return
+
+    def evicted(self) -> int:
+        """How many keys the store has thrown away early so far."""
+        return 0
 
     def checks(self) -> Iterable[Finding]:
         """For `unimq doctor`: the settings under which the store could forget an ID."""
