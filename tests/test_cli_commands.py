@@ -117,17 +117,14 @@ def test_a_groups_messages_are_counted_and_its_dead_letters_recovered(mq):
     assert [message.id for message in take(group, 1)] == ["b"]
 
 
-def test_a_mistyped_address_is_an_error_and_stays_one(mq, unimq_target):
+def test_a_mistyped_address_is_an_error_and_stays_one(mq):
     mq.queue("jobs")
     mq.topic("signups").group("sms")
-    if unimq_target.broker == "activemq":
-        # It makes a queue of any name that it is asked about.
-        assert cli("depth", "jbos").out == "jbos  at least 0\n"
-        return
     for arguments in (
         ["publish", "--queue", "jbos", "hello"],
         ["publish", "--queue", "jbos", "--delay", "5", "hello"],
         ["publish", "--queue", "jbos"],
+        ["publish", "--topic", "singups", "hello"],
         ["dlq", "list", "jbos"],
         ["dlq", "replay", "signups/smss", "--all"],
         ["depth", "signups/smss"],

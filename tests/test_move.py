@@ -160,6 +160,23 @@ def test_missing_target_is_made_like_its_source_and_a_mistyped_source_makes_noth
     )
 
 
+@pytest.mark.parametrize("typo", ["jbos", "signups/smss"])
+def test_mistyped_activemq_source_makes_nothing_but_an_empty_one_is_moved(url, connect, move, typo):
+    old, new = url("activemq"), url("rabbitmq")
+    connect(old).queue("jobs")
+    connect(old).topic("signups").group("sms")
+    for _ in range(2):
+        process = move(old, new, "jobs", typo, "--unordered")
+        assert repr(typo)[1:] in process.communicate(timeout=60)[1]
+        assert process.returncode == 2
+    for path in ("jobs", typo):
+        with pytest.raises(unimq.ConfigError):
+            connect(new).dead_letters(path).depth()
+    real = "signups/sms" if "/" in typo else "jobs"
+    assert counts(move(old, new, real, "--unordered"))[real]["left"] == 0
+    assert connect(new).dead_letters(real).depth() == 0
+
+
 def test_live_application_switches_twice_under_load_and_loses_nothing(
     url, redis_url, connect, move, stack, tmp_path
 ):

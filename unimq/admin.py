@@ -71,7 +71,7 @@ class Admin:
         return (DeadLetters if address.dead else Durable)(self._engines, address).purge()
 
     def purge_waiting(self, address: Address) -> None:
-        """Remove its delayed messages and waiting retries."""
+        """Remove its delayed messages and waiting retries. A topic's are those that no group has yet."""
         engine = self._engines.current
 
         def drop(_: Sequence[Record]) -> None:

@@ -9,6 +9,6 @@ adapter = Adapter(
     server="unimq_activemq.server:ActiveMQServer",
     container="unimq_activemq.container:recipe",
     requirement="unimq[activemq]",
-    # A wait queue only stores. A consumer does the timing.
+    # The scheduler is off by default, and a wait queue only stores. A consumer does the timing.
     jobs={"delay": "unimq", "retry": "unimq"},
 )

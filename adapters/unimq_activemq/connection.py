@@ -1,6 +1,7 @@
 """The port, on ActiveMQ Classic."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from unimq.port import (
@@ -19,10 +20,12 @@ from unimq.port import (
     stand_in,
     steady_time,
 )
-from unimq.record import Record, new_id, now_ms
-from unimq_activemq import codec, names, notes
+from unimq.record import Record, now_ms
+from unimq_activemq import codec, names, notes, waiting
+from unimq_activemq.declaring import Destinations
+from unimq_activemq.probes import SEED
 from unimq_activemq.session import Session
-from unimq_activemq.subscription import SEED, Subscription, touch
+from unimq_activemq.subscription import Subscription
 
 _TALLY_LIFE_MS = 3600 * 1000
 #: So that the broker works on the start of a batch while the rest is encoded.
@@ -34,54 +37,39 @@ class ActiveMQConnection(Connection):
     def __init__(self, endpoint: Endpoint, deadline: Deadline) -> None:
         super().__init__(endpoint, deadline)
         self.session = Session(endpoint, deadline)
+        self.destinations: Destinations
         self._subscription: Subscription
 
     def open(self) -> None:
         self.session.open()
+        self.destinations = Destinations(self.session, self.endpoint, self.deadline)
 
     def ping(self) -> None:
-        self.session.write("BEGIN", {"transaction": "ping"}, receipt=False)
-        self.session.write("ABORT", {"transaction": "ping"})
-        self.session.confirm()
+        self.session.ping()
 
     def describe(self) -> tuple[str, str]:
         version = self.session.server.removeprefix("ActiveMQ/")
         return version, "once it is flushed to disk, if KahaDB has its stock settings"
 
     def declare(self, address: Address) -> None:
-        if address.kind == "group":
-            self._seed(names.destination(address))
-        elif address.kind == "queue":
-            try:
-                touch(self.session, names.destination(address))
-                self.session.confirm()
-            except Refused:
-                # A user who may only send cannot subscribe, and a first send creates the queue anyway.
-                pass
-
-    def _seed(self, queue: str) -> None:
-        """A killed broker forgets a new queue unless a message has been through it."""
-        token, taken = new_id(), []
-        options = {"selector": f"{SEED} = '{token}'", "activemq.prefetchSize": 1}
-        subscription = self.session.subscribe(queue, lambda *_: taken.append(True), options)
-        self.session.write("SEND", {"destination": queue, "persistent": "true", SEED: token})
-        self.session.confirm()
-        # If it is behind a backlog or goes to a consumer, that consumer drops it.
-        end = steady_time() + 0.05
-        while not taken and steady_time() < end:
-            self.session.idle(0.01)
-        self.session.unsubscribe(subscription)
-        self.session.confirm()
+        if not address.never_declare:
+            self.destinations.declare(address)
 
     @stand_in
     def delete(self, address: Address) -> None:
         raise Unsupported(
             f"STOMP cannot delete {address}. purge() empties it; remove "
-            f"{names.destination(address).removeprefix('/queue/')} in ActiveMQ's console or over JMX"
+            f"{names.bare(names.destination(address))} in ActiveMQ's console or over JMX"
         )
 
     def send(self, address: Address, records: Sequence[Record]) -> Mapping[int, Refused]:
         session, destination = self.session, names.destination(address)
+        self.destinations.require(address)
+        delays = address.kind != "topic" and any(record.due and record.attempt == 1 for record in records)
+        has_scheduler = False
+        # In doubt it goes to a wait queue, where nothing is lost.
+        with suppress(Refused, Unavailable):
+            has_scheduler = delays and self.destinations.has_scheduler()
         # A transaction writes the journal once for all.
         transaction = {"transaction": "batch"} if len(records) > 1 else {}
         if transaction:
@@ -89,10 +77,8 @@ class ActiveMQConnection(Connection):
         for number, record in enumerate(records, 1):
             headers, body = codec.encode(record)
             headers["destination"] = destination
-            # A topic's delayed message goes out at once, and waits in each group's own wait queues.
-            if record.due and address.kind != "topic" and (remaining := record.due - (now := now_ms())) > 0:
-                headers["destination"] = names.wait_queue(address, names.wait_for(remaining))
-                headers["timestamp"] = str(now)
+            if record.due:
+                waiting.postpone(headers, address, record, has_scheduler)
             # Each receipt costs a write to disk. If a SEND without one fails, the broker fails the COMMIT.
             session.write("SEND", headers | transaction, body, receipt=number == len(records))
             if not number % _FLUSH_EVERY:
@@ -116,9 +102,10 @@ class ActiveMQConnection(Connection):
             ) from None
         return {}
 
-    def _browse(self, queue: str, visit: Callable[[dict[str, str], bytes], object], **options: str) -> None:
+    def _browse(self, address: Address, visit: Callable[[dict[str, str], bytes], object]) -> None:
+        self.destinations.require(address)
         self.session.browse(
-            queue, lambda headers, body: SEED not in headers and visit(headers, body), **options
+            names.destination(address), lambda headers, body: SEED not in headers and visit(headers, body)
         )
 
     def count(self, address: Address, wanted: Wanted | None) -> Depth:
@@ -130,7 +117,7 @@ class ActiveMQConnection(Connection):
             count += not wanted or wanted(codec.decode(headers, body))
             return steady_time() > end
 
-        self._browse(names.destination(address), visit)
+        self._browse(address, visit)
         return Depth(count, "at least")
 
     def glance(self, address: Address) -> Depth:
@@ -143,37 +130,20 @@ class ActiveMQConnection(Connection):
             records.append(codec.decode(headers, body))
             return len(records) == limit
 
-        self._browse(names.destination(address), visit)
+        self._browse(address, visit)
         return records
 
     def take_waiting(self, address: Address, take: TakeWaiting) -> int:
-        session, queues = self.session, [names.wait_queue(address, wait) for wait in names.WAITS]
-        arrived: list[tuple[dict[str, str], bytes]] = []
-        options = {"ack": "client-individual", "activemq.prefetchSize": 200}
-        subscriptions = [
-            session.subscribe(queue, lambda *frame: arrived.append(frame), options) for queue in queues
-        ]
-        session.confirm()
-        heard_at = steady_time()
-        while arrived or steady_time() - heard_at < 0.3:
-            session.idle(0 if arrived else 0.05)
-            if arrived:
-                take([codec.decode(*frame) for frame in arrived])
-                for headers, _ in arrived:
-                    session.write("ACK", {"id": headers["ack"]}, receipt=False)
-                arrived.clear()
-                heard_at = steady_time()
-        for subscription in subscriptions:
-            session.unsubscribe(subscription)
-        held: list[None] = []
-        for queue in queues:
-            self._browse(queue, lambda *_: held.append(None))
-        return len(held)
+        self.destinations.require(address)
+        held = 0 if address.kind == "topic" else waiting.take_parked(self.session, address, take)
+        if self.destinations.has_scheduler():
+            held += waiting.take_scheduled(self.session, address, take)
+        return held
 
     def tally(self, address: Address, token: str) -> int:
         """The count is in the newest of some messages that expire by themselves."""
         counts = [0]
-        self._browse(
+        self.session.browse(
             names.tally_queue(address),
             lambda headers, _: counts.append(int(headers["unimq_count"])),
             selector=f"unimq_token = '{token}'",
@@ -192,6 +162,7 @@ class ActiveMQConnection(Connection):
         notes.Writer(self.session, self.deadline, names.note_queue(address)).update(change)
 
     def subscribe(self, address: Address, prefetch: int) -> None:
+        self.destinations.require(address)
         self._subscription = Subscription(self.session, address, prefetch, self.endpoint.patience)
 
     def fetch(self, prefetch: int, timeout: float) -> list[Delivery]:
@@ -213,8 +184,7 @@ class ActiveMQConnection(Connection):
         self.session.network.wake()
 
     def finish(self) -> None:
-        self.session.write("DISCONNECT", {})
-        self.session.confirm()
+        self.session.disconnect()
 
     def close(self) -> None:
         self.session.network.close()

@@ -35,8 +35,7 @@ class Keeper:
         unsubscribe()
         self._unsubscribe()
         self._subscriptions = subscriptions
-        # This ends only after all that comes back has arrived.
-        self._session.browse(names.tally_queue(self._address), lambda *_: None, selector="FALSE")
+        self._session.catch_up()
         self._kept = {receipt: (id, acks[id]) for receipt, id in ids.items() if id in acks}
         if not self._kept:
             self._unsubscribe()

@@ -9,6 +9,14 @@ WAITS = tuple(1 << 3 * power for power in range(7))
 #: A delay reaches the adapter a moment short of its round number.
 _TOLERATED_LATENESS_MS = 100
 
+PROBE_QUEUE = "/queue/unimq.probe:scheduler"
+PROBE_TOPIC = "/topic/VirtualTopic.unimq:probe"
+PROBE_GROUP = "/queue/Consumer.unimq:probe.VirtualTopic.unimq:probe"
+#: A topic that nobody reads.
+DISCARD = "/topic/unimq.discard"
+#: No queue's name starts with this.
+NOWHERE = "unimq.nowhere:"
+
 
 def _word(name: str) -> str:
     return name.replace(".", "~")
@@ -28,6 +36,21 @@ def destination(address: Address) -> str:
     if address.kind == "group":
         return f"/queue/Consumer.{_word(address.group)}.VirtualTopic.{_words(address.name)}"
     return f"/topic/VirtualTopic.{_words(address.name)}"
+
+
+def bare(destination: str) -> str:
+    """As the broker's own tools show it."""
+    return destination.split("/", 2)[2]
+
+
+def shows(existing: set[str], address: Address) -> bool:
+    """Whether one of these destinations belongs to the address. A restart keeps only a topic's groups."""
+    own = destination(address.source)
+    if address.kind in ("queue", "group"):
+        waits = (wait_queue(address, wait) for wait in WAITS)
+        return not existing.isdisjoint([own, destination(address.dead_letters), *waits])
+    group = re.compile(rf"/queue/Consumer\.[^.]+\.{re.escape(bare(own))}")
+    return own in existing or any(map(group.fullmatch, existing))
 
 
 def wait_queue(address: Address, wait: int) -> str:

@@ -37,12 +37,13 @@ class ActiveMQServer(LocalServer):
     fetches_versions = True
     #: Where Java clients connect.
     openwire_url: str
+    configuration = HERE / "activemq.xml"
 
     def launch(self) -> None:
         jvm = java.command(HERE / "Launcher.java", *jars(self.options.version or VERSION))
         self.url = self.make_url("stomp", "stomp+ssl")
         self.openwire_url = f"{'ssl' if self.options.tls else 'tcp'}://{HOST}:{self.reserve_ports()}"
-        shutil.copy(HERE / "activemq.xml", self.folder)
+        shutil.copy(self.configuration, self.folder / "activemq.xml")
         properties, query = split_settings(self.options.settings)
         self.write("launcher.properties", *java.properties(self._launcher_properties(query)))
         self.write("settings.properties", *java.properties(properties))

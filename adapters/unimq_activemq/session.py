@@ -13,8 +13,9 @@ from stomp.protocol import Protocol12
 from stomp.utils import Frame, convert_frame
 
 from unimq.net import Network, Stream
-from unimq.port import Deadline, Endpoint, Error, Refused, Unavailable, steady_time
+from unimq.port import ConfigError, Deadline, Endpoint, Error, Refused, Unavailable, steady_time
 from unimq_activemq.frames import NotStomp, parse, split_frames
+from unimq_activemq.names import NOWHERE
 
 OnMessage = Callable[[dict[str, str], bytes], None]
 
@@ -25,6 +26,8 @@ class Session:
     def __init__(self, endpoint: Endpoint, deadline: Deadline) -> None:
         self.network = Network(endpoint, deadline)
         self.server = "unknown"
+        #: The same for all sessions with one broker, until it restarts.
+        self.run = ""
         self._endpoint = endpoint
         self._protocol = Protocol12(self)
         self._stream: Stream
@@ -58,6 +61,20 @@ class Session:
             self.confirm()
         except Refused:
             raise Refused(f"{endpoint} refused the user name or password") from None
+        if "artemis" in self.server.lower():
+            raise ConfigError(
+                f"{endpoint} is ActiveMQ Artemis ({self.server.split()[0]}), which would confirm unimq's "
+                "messages and drop them. Only ActiveMQ Classic is supported"
+            )
+
+    def ping(self) -> None:
+        self.write("BEGIN", {"transaction": "ping"}, receipt=False)
+        self.write("ABORT", {"transaction": "ping"})
+        self.confirm()
+
+    def disconnect(self) -> None:
+        self.write("DISCONNECT", {})
+        self.confirm()
 
     def write(
         self, command: str, headers: dict[str, Any], body: bytes = b"", *, receipt: bool = True
@@ -103,10 +120,7 @@ class Session:
         self.write("UNSUBSCRIBE", {"id": id})
 
     def browse(self, queue: str, visit: Callable[[dict[str, str], bytes], object], **options: str) -> None:
-        """Show `visit` each message, until it returns something true.
-
-        Unlike a receipt, the end of a browse comes after all that the broker has dispatched to this session.
-        """
+        """Show `visit` each message, until it returns something true."""
         ended: list[bool] = []
 
         def on_message(headers: dict[str, str], body: bytes) -> None:
@@ -118,6 +132,11 @@ class Session:
         self.wait(lambda: ended)
         self.unsubscribe(subscription)
         self.confirm()
+
+    def catch_up(self) -> None:
+        """Read all that the broker has dispatched so far. A receipt can overtake that, unlike a browse."""
+        # Naming a list of queues creates none.
+        self.browse(f"/queue/{NOWHERE}.a,/queue/{NOWHERE}.b", lambda *_: None)
 
     def forget(self, acks: Iterable[str]) -> None:
         """After UNSUBSCRIBE an ACK settles nothing, but without one the connection keeps a copy for good."""
@@ -136,7 +155,9 @@ class Session:
             elif command == "ERROR":
                 self._on_error(headers, body)
             else:
-                self.server = headers.get("server", self.server)
+                if command == "CONNECTED":
+                    self.server = headers.get("server", self.server)
+                    self.run = f"{self._endpoint} {headers.get('session', '').rpartition(':')[0]}"
                 self._awaited.discard(headers.get("receipt-id", command))
 
     def _on_error(self, headers: dict[str, str], body: bytes) -> None:

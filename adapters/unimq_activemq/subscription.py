@@ -13,11 +13,11 @@ from functools import partial
 from unimq.port import ORDERED_WINDOW, Address, Delivery, Loss, steady_time
 from unimq.record import now_ms
 from unimq_activemq import codec, names
+from unimq_activemq.declaring import touch
 from unimq_activemq.keeper import Keeper
+from unimq_activemq.probes import SEED
 from unimq_activemq.session import Session
 
-#: Marks the message that makes a new group durable. It is for no handler.
-SEED = "unimq_seed"
 _WAIT_PREFETCH = 200
 #: Beyond this, and 1,000 more, a stock broker drops a topic's messages without telling the client.
 _BROADCAST_PREFETCH = 32_766
@@ -30,11 +30,6 @@ _OVERFLOW = Loss(
     f"its handler is {_BROADCAST_PREFETCH:,} messages behind, and ActiveMQ keeps only the newest 1,000 "
     "beyond that. Use a group, or a faster handler",
 )
-
-
-def touch(session: Session, destination: str) -> None:
-    """Create a queue if it is missing, and prompt the broker to load its next page."""
-    session.unsubscribe(session.subscribe(destination, lambda *_: None, {"activemq.prefetchSize": 0}))
 
 
 class Subscription:

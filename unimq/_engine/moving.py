@@ -47,7 +47,7 @@ class Move:
         self._old, self._new = old, new
         source, self._target = parse_path(path, old.connector.prefix), parse_path(path, new.connector.prefix)
         self._old.glance(source.dead_letters)
-        if source.path == self._target.path and self._is_one_broker(source):
+        if source.path == self._target.path and self._target_exists() and self._is_one_broker(source):
             raise ConfigError(f"--from and --to are the same broker, so {source} would be moved onto itself")
         known = _find_ordered(self._old, source)
         if None not in (known, ordered) and known != ordered:

@@ -6,6 +6,7 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 
 import unimq
 from unimq.admin import Admin, Move, on_stop_signals
+from unimq.cli.connecting import existing
 from unimq.cli.output import note, show
 
 _PROGRESS_EVERY = 2.0
@@ -16,6 +17,10 @@ def run(
 ) -> None:
     stop = threading.Event()
     with Admin(source_url) as old, Admin(target_url) as new:
+        # All of them first, because preparing a move leaves marks on both brokers.
+        for source in map(old.address, addresses):
+            with existing(source, "Check the name, and that --from is the old broker"):
+                old.check_exists(source.dead_letters)
         moves = {address: old.move(address, new, ordered) for address in dict.fromkeys(addresses)}
         with on_stop_signals(stop.set), ThreadPoolExecutor(len(moves)) as pool:
             note(f"Moving {', '.join(moves)}" + (" until Ctrl-C..." if follow else "..."))

@@ -68,10 +68,10 @@ def remove(admin: Admin, address: Address, *, throwaway: bool = False) -> None:
     try:
         admin.delete(address)
     except Unsupported:
+        if not throwaway:
+            with suppress(Unsupported):
+                admin.purge_waiting(address)
         if address.kind != "topic":
-            if not throwaway:
-                with suppress(Unsupported):
-                    admin.purge_waiting(address)
             admin.purge(address)
             admin.purge(address.dead_letters)
         raise
