@@ -27,6 +27,7 @@ _COUNTERS = {
     "forgotten": ("unimq.dedup_keys_forgotten", "Keys that the dedup store has evicted."),
     "reconnects": ("unimq.reconnects", "Connections to the broker that came back after a loss."),
 }
+_UNITS = {"reconnects": "{reconnect}", "forgotten": "{key}"}
 
 
 class Telemetry:
@@ -37,7 +38,7 @@ class Telemetry:
         self._tracer = trace.get_tracer("unimq")
         meter = metrics.get_meter("unimq")
         self._counters = {
-            event: meter.create_counter(name, "{reconnect}" if event == "reconnects" else "{message}", about)
+            event: meter.create_counter(name, _UNITS.get(event, "{message}"), about)
             for event, (name, about) in _COUNTERS.items()
         }
         self._handler_time = meter.create_histogram(
