@@ -74,7 +74,7 @@ class Consumer(Driver):
         parts = Tallies(None, clock), None, Pulse(10**9, list), Outcomes()
         services = Services(connector, self.sends, self.claims, *parts, clock, 1)
         membership = Membership(machine.address, "scope")
-        self.subscription = Subscription(services, machine.address, prefetch, membership)
+        self.subscription = Subscription(services, machine.address, prefetch, 1, membership)
         self.loop = self.subscription.loop
         self.loop.subscribe(1)
         self.invoker = Invoker(self.subscription, self, RETRY)

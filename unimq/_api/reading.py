@@ -38,7 +38,7 @@ class Reading(Handle, Generic[M]):
         check_handler(handler, may_be_async=False)
         prefetch = check_consume(concurrency, prefetch, retry)
         engine = self._engines.current
-        subscription = engine.subscribe(self._source, prefetch)
+        subscription = engine.subscribe(self._source, prefetch, concurrency)
         engine.start(threads := HandlerThreads(subscription, handler, self._message, concurrency, retry))
         return Consumer(engine, threads)
 

@@ -125,7 +125,7 @@ class CrashWatch:
         return Turn.RUN
 
     def _was_done(self, job: Job) -> bool:
-        token = content_token(self._address, job.record)
+        token = content_token(self._address, job)
         was_done = bool(self._tallies.get(self._address, token))
         # Reading a count may have created it.
         self._tallies.set(self._address, token, 0)
@@ -133,7 +133,7 @@ class CrashWatch:
 
     def note_done(self, job: Job) -> None:
         """Tell the consumers that get it next, who would take each other for dead as they stood still too."""
-        if not self._tallies.get(self._address, token := content_token(self._address, job.record)):
+        if not self._tallies.get(self._address, token := content_token(self._address, job)):
             self._tallies.set(self._address, token, 1)
 
     def pardon(self) -> None:

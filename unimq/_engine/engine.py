@@ -92,6 +92,7 @@ class Engine:
             self.telemetry.look_for_sdk()
             self.send_queue.connection.keep_alive()
             self._control.keep_alive()
+            self.rosters.connection.keep_alive()
 
     def check_open(self) -> None:
         if self._closing:
@@ -163,7 +164,9 @@ class Engine:
         self.call(lambda connection: connection.delete(address))
         self.connector.forget(address)
 
-    def subscribe(self, source: Source, prefetch: int, timeout: float | None = None) -> Subscription:
+    def subscribe(
+        self, source: Source, prefetch: int, concurrency: int = 1, timeout: float | None = None
+    ) -> Subscription:
         if isinstance(source, Subscription):
             self._check_usable(source)
             source.loop.widen(prefetch)
@@ -171,7 +174,7 @@ class Engine:
         self.check_open()
         deadline = Deadline(self.timeout if timeout is None else timeout)
         membership = self._join_roster(source, deadline) if self.rosters.is_needed(source) else None
-        subscription = Subscription(self._services, source, prefetch, membership)
+        subscription = Subscription(self._services, source, prefetch, concurrency, membership)
         try:
             with self._lock:
                 self.check_open()
@@ -216,7 +219,7 @@ class Engine:
             self.check_open()
             if source not in self._receivers:
                 self._receivers[source] = Receiver(
-                    lambda prefetch, timeout: self.subscribe(source, prefetch, timeout),
+                    lambda prefetch, timeout: self.subscribe(source, prefetch, timeout=timeout),
                     self.clock,
                     self.timeout,
                     keeps_subscription=isinstance(source, Subscription),
@@ -234,6 +237,7 @@ class Engine:
     def close_consumer(self, consumer: HandlerThreads, timeout: float) -> None:
         def finish() -> None:
             deadline = Deadline(timeout)
+            consumer.subscription.crashes.pardon()
             self._join(consumer, deadline)
             consumer.subscription.close_unless_shared(deadline.left)
 
@@ -260,6 +264,9 @@ class Engine:
             receiver.close(why)
         for consumer in consumers:
             consumer.stop_taking()
+        # Now, because whoever stops the process may not wait as long as we do.
+        for subscription in subscriptions:
+            subscription.crashes.pardon()
         for consumer in consumers:
             self._join(consumer, deadline)
         for subscription in subscriptions:
@@ -293,8 +300,8 @@ class Engine:
             if claims := self._claims:
                 stack.callback(lambda: claims.close(max(deadline.left, GRACE / 2)))
             stack.callback(self._pulse.close)
-            stack.callback(lambda: self.rosters.close(GRACE / 2 + min(deadline.left, GRACE)))
             stack.callback(self._keeper.join)
+            stack.callback(lambda: self.rosters.close(GRACE / 2 + min(deadline.left, GRACE)))
             stack.callback(self._control.close)
             stack.callback(self._closed.set)
             stack.callback(lambda: self.send_queue.close(deadline.left))

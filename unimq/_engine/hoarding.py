@@ -15,6 +15,8 @@ _BETWEEN_LOOKS = 0.25
 _STUCK = 30
 #: Where messages can go back only all together, which is dearer.
 _BEFORE_STEPPING_DOWN = 60
+#: In seconds.
+_TO_SEE_HANDLERS_END = 0.1
 
 
 class Hoarding:
@@ -24,6 +26,7 @@ class Hoarding:
         self,
         services: Services,
         address: Address,
+        concurrency: int,
         loop: FetchLoop,
         scheduler: Scheduler,
         settlement: Settlement,
@@ -40,7 +43,7 @@ class Hoarding:
         self._held_since: dict[Job, float] = {}
         self._taken_since: dict[Job, float] = {}
         self._takes, self._looked_at, self._moved_at = 0, self._now(), self._now()
-        self._hands = 1
+        self._concurrency = concurrency
         self._stuck_for = 0.0
         #: The session that is to end once its running handlers have.
         self._ending: int | None = None
@@ -61,14 +64,14 @@ class Hoarding:
         elif not self._can_give_back:
             self._step_down_if_overdue(now)
         elif any(now - self._held_since[job] >= self._heartbeat for job in ready):
-            self._give_back(len(taken))
+            self._give_back()
         elif 0 < loop.window < loop.prefetch:
             # As many as the handlers get through in half of the time that a message may wait.
-            loop.widen(min(loop.prefetch, int(takes / (now - self._looked_at) * self._heartbeat / 2)))
+            enough = int(takes / (now - self._looked_at) * self._heartbeat / 2)
+            loop.widen(min(loop.prefetch, max(enough, self._concurrency)))
         self._looked_at = now
 
-    def _give_back(self, hands: int) -> None:
-        self._hands = max(1, hands)
+    def _give_back(self) -> None:
         self._settlement.release(*(jobs := self._scheduler.drop_ready()))
         log.info("%d messages go back to %s, as its handlers are busy", len(jobs), self._address)
         self._loop.give_back()
@@ -87,14 +90,19 @@ class Hoarding:
         """Called after every fetch. What it does not return goes back to the broker with the session."""
         loop, scheduler = self._loop, self._scheduler
         if not loop.window and scheduler.is_hungry:
-            loop.widen(min(loop.prefetch, self._hands))
+            loop.widen(self._concurrency)
         if self._ending != loop.session:
             return jobs
         if not any(job.retried_here for job in scheduler.jobs()):
             self._settlement.release(*scheduler.drop_waiting(lambda _: True))
         if not scheduler.jobs():
             loop.step_down(worked=scheduler.takes)
-        return []
+        return [job for job in jobs if job.in_transit]
+
+    def quiet_for(self, at_most: float) -> float:
+        if not self._loop.window and self._scheduler.is_hungry:
+            return 0
+        return min(at_most, _TO_SEE_HANDLERS_END) if self._ending == self._loop.session else at_most
 
     @property
     def problem(self) -> str | None:

@@ -153,7 +153,7 @@ class Invoker:
         while not driver.leaving and subscription.may_run(job):
             if not driver.calls_handlers:
                 return True
-            if job.crash_token and (outcome := self._outcomes.take(subscription.address, job.record)):
+            if job.crash_token and (outcome := self._outcomes.take(subscription.address, job)):
                 job.record.attempt, job.frozen = outcome.attempt, False
                 await driver.aside(job, partial(self._settle, job, outcome.error))
                 return False
@@ -200,7 +200,7 @@ class Invoker:
         address = self._subscription.address
         if not (job.named_here or (job.claim and error is None)):
             job.crash_token = job.crash_token or crash_token(address, job.record)
-            self._outcomes.remember(address, job.record, error)
+            self._outcomes.remember(address, job, error)
             if job.frozen and error is None:
                 self._crashes.note_done(job)
 

@@ -41,6 +41,9 @@ class Reading(NamedTuple):
     roster: Roster
     began: float
 
+    def covers(self, when: float) -> bool:
+        return when < self.began + TRUST
+
 
 class Membership:
     """This client's part in one source."""
@@ -69,7 +72,7 @@ class Rosters:
         self._dedup = dedup
         self._heartbeat = connector.heartbeat
         # Its own, because a broker that blocks writes blocks the writer's whole connection.
-        self._connection = SharedConnection(connector, "sharing filters and dedup through")
+        self.connection = SharedConnection(connector, "sharing filters and dedup through")
         #: Where the broker keeps no notes, only this client's readers know of each other.
         self._own_notes: dict[str, str] | None = None if "update_note" in connector.implements else {}
         self._client = new_id()[:12]
@@ -150,9 +153,8 @@ class Rosters:
 
     def as_of(self, membership: Membership, when: float, wake: Callable[[], None]) -> Roster | None:
         """The roster for a message that came then. If it must be read first, `wake` is called after that."""
-        roster, began = membership.last
-        if when < began + TRUST:
-            return roster
+        if membership.last.covers(when):
+            return membership.last.roster
         membership.waiting.add(wake)
         self._work.set()
         return None
@@ -235,9 +237,9 @@ class Rosters:
 
         try:
             if retry:
-                self._connection.call(act, timeout)
+                self.connection.call(act, timeout)
             else:
-                with self._connection.use(timeout) as connection:
+                with self.connection.use(timeout) as connection:
                     act(connection)
         except Refused as error:
             raise Refused(
@@ -250,7 +252,7 @@ class Rosters:
             self._work.clear()
             self._work.wait(self._turn())
 
-    def _turn(self) -> float:
+    def _turn(self) -> float | None:
         """Do what is due, with reads ahead of renewals. Returns how long nothing more will be."""
         memberships = list(self._memberships.copy().values())
         for membership in memberships:
@@ -259,13 +261,8 @@ class Rosters:
         active = [each for each in memberships if each.filters or each.enrolled]
         if overdue := [each for each in active if not (each.renewal.left or self._rest.left)]:
             self._renew(min(overdue, key=lambda each: each.tried_at), _TO_WRITE)
-        self._connection.keep_alive()
-        return min(
-            self._heartbeat / 4,
-            *(max(each.renewal.left, self._rest.left) for each in active),
-            *(each.next_read.left for each in memberships if each.waiting),
-            1.0,
-        )
+        renewals = [max(each.renewal.left, self._rest.left) for each in active]
+        return min(renewals + [each.next_read.left for each in memberships if each.waiting], default=None)
 
     def _read(self, membership: Membership) -> None:
         try:
@@ -310,7 +307,7 @@ class Rosters:
             if membership.enrolled and deadline.left:
                 membership.filters.clear()
                 self._renew(membership, deadline.left)
-        self._connection.close()
+        self.connection.close()
         if self._thread.ident:
             self._thread.join(GRACE)
 

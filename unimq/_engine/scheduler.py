@@ -36,6 +36,7 @@ class Job:
     retried_here: bool = False
     #: It came with no ID, so dedup would not know it again.
     named_here: bool = False
+    dated_here: bool = False
     #: It only needs sending to its address again.
     in_transit: bool = False
     #: The process stood still while it ran, so the broker may have taken it back without our knowing.

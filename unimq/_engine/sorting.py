@@ -115,7 +115,9 @@ class Sorter:
 
     def quiet_for(self, at_most: float) -> float:
         if not self._blocked_for:
-            return at_most
+            # The roster may have come while the loop was awake, and so without waking it.
+            is_known = self.undecided and self._membership and self._membership.last.covers(self._last_came)
+            return 0 if is_known else at_most
         return min(at_most, _LOOK_AGAIN if self._blocked_for is WantedBy.A_CONSUMER else 10 * _LOOK_AGAIN)
 
     @property

@@ -30,7 +30,12 @@ class Subscription:
     """One reader of one address. Its jobs are taken from `scheduler`, and end in `settlement`."""
 
     def __init__(
-        self, services: Services, address: Address, prefetch: int, membership: Membership | None
+        self,
+        services: Services,
+        address: Address,
+        prefetch: int,
+        concurrency: int,
+        membership: Membership | None,
     ) -> None:
         self.services = services
         self.address = address
@@ -39,7 +44,7 @@ class Subscription:
         self.settlement = Settlement(services, address, self.loop, self.scheduler)
         self.crashes = CrashWatch(services.tallies, address, services.clock)
         parts = self.loop, self.scheduler, self.settlement
-        self.hoarding = Hoarding(services, address, *parts)
+        self.hoarding = Hoarding(services, address, concurrency, *parts)
         takes_all = address.dead or filter_from(address.filter).takes_all
         self._sorter = None if takes_all else Sorter(services, address, membership, *parts)
         self._membership = membership
@@ -50,10 +55,8 @@ class Subscription:
         self._last_fault: tuple[Job, str] | None = None
 
     def accept(self, deliveries: list[Delivery]) -> None:
-        jobs = self.hoarding.admit([self._new_job(delivery) for delivery in deliveries])
-        if self._sorter:
-            jobs = self._sorter.sift(jobs)
-        if jobs:
+        jobs = [self._new_job(delivery) for delivery in deliveries]
+        if jobs := self.hoarding.admit(self._sorter.sift(jobs) if self._sorter else jobs):
             self.scheduler.add([job for job in jobs if self._screen(job)])
         self.scheduler.run_timers()
 
@@ -68,7 +71,7 @@ class Subscription:
         if watched and not (self.address.dead or self._broadcast):
             job.crash_token, job.may_be_first = crash_token(self.address, record), redelivered is None
         if not (record.id and record.published_at):
-            job.named_here = not record.id
+            job.named_here, job.dated_here = not record.id, not record.published_at
             record.id = record.id or new_id()
             record.published_at = record.published_at or self._clock.now_ms()
         return job
@@ -178,7 +181,7 @@ class Subscription:
         # With dedup, acknowledgements gather without waking the loop.
         if self._claims and (self.scheduler.ready or self.scheduler.waiting or self.loop.settled):
             at_most = min(at_most, ACKS_MAY_GATHER)
-        return self.scheduler.quiet_for(at_most)
+        return self.scheduler.quiet_for(self.hoarding.quiet_for(at_most))
 
     def await_settling(self, timeout: float) -> None:
         self.scheduler.wait_until_none_taken(timeout)

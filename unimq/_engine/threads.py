@@ -58,8 +58,6 @@ class HandlerThreads(Driver):
         self.subscription.scheduler.interrupt_takers()
 
     def join(self, deadline: Deadline) -> None:
-        # Now, because whoever stops the process may not wait as long as we do.
-        self.subscription.crashes.pardon()
         for worker in self._workers:
             worker.join(deadline.left)
         if self.subscription.scheduler.taken and any(worker.is_alive() for worker in self._workers):

@@ -82,7 +82,7 @@ class AsyncReading(AsyncHandle, Generic[M, R]):
         window, state = check_consume(concurrency, prefetch, retry), self._state
         state.check_open()
         subscription = await self._bridge.call(
-            lambda: self._engines.current.subscribe(self._source, window),
+            lambda: self._engines.current.subscribe(self._source, window, concurrency),
             undo=lambda late: late.close_unless_shared(0),
         )
         state.check_open()
