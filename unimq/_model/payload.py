@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from decimal import Decimal
 from functools import cache, lru_cache
@@ -12,9 +12,8 @@ from typing import Any
 from unimq._model.errors import InvalidBody, InvalidMessage
 
 _MOST_PROBLEMS = 5
-#: What a number has if a float might change it: 16 digits, or an exponent near a float's limits.
-_LONG_DECIMAL = re.compile(rb"[\d.]{16}|[eE][-+]?\d{3}")
-#: The same for a whole number. It starts with a fixed character, which makes the search quick.
+_SHAPES = bytes.maketrans(b"123456789.E+", b"0000000000e-")
+#: A whole number that a float might change. It starts with a fixed character, which makes the search quick.
 _LONG_WHOLE = re.compile(rb"\.(?<=\d{16}\.)")
 #: A longer int would not fit a float field.
 _MOST_DIGITS = 300
@@ -25,22 +24,15 @@ class _Masked(Exception):
 
 
 @cache
-def _serializing() -> tuple[Any, ModuleType]:
-    from pydantic_core import to_jsonable_python
-
+def _secrets() -> ModuleType:
     from unimq._model import secrets
 
-    return to_jsonable_python, secrets
-
-
-def _plain(value: object) -> object:
-    if isinstance(value, Iterator):
-        raise TypeError("an iterator is not one message. publish_many takes several")
-    return _serializing()[0](value, by_alias=True, inf_nan_mode="constants")
+    return secrets
 
 
 def _plain_unless_masked(value: object) -> object:
-    plain, secrets = _plain(value), _serializing()[1]
+    secrets = _secrets()
+    plain = secrets.serialized(value)
     if secrets.may_hold_mask(plain) and secrets.find_masked(value, plain) is not None:
         raise _Masked
     return plain
@@ -56,7 +48,7 @@ def to_json(body: object) -> str:
         try:
             return _encode(body)
         except _Masked:
-            path = _serializing()[1].find_masked(body, json.loads(json.dumps(body, default=_plain)))
+            path = _secrets().find_masked(body, _secrets().serialized(body))
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidMessage(f"the body must be bytes, text or something JSON can hold: {error}") from None
     what = f"the body's field {'.'.join(path)}" if path else "the body"
@@ -98,8 +90,8 @@ class _Written(float):
 
 def _validate(source: bytes, kind: Any) -> Any:
     """Pydantic's parser puts any number with a point through a float. Where that changes one, we parse."""
-    adapter, long_number = _adapter(kind)
-    if not long_number.search(source):
+    adapter, may_round = _adapter(kind)
+    if not may_round(source):
         return adapter.validate_json(source)
     rounded: list[str] = []
 
@@ -135,8 +127,15 @@ def _validate(source: bytes, kind: Any) -> Any:
 
 
 @lru_cache(maxsize=1024)
-def _adapter(kind: Any) -> tuple[Any, re.Pattern[bytes]]:
+def _adapter(kind: Any) -> tuple[Any, Callable[[bytes], object]]:
     from pydantic import TypeAdapter
 
     adapter = TypeAdapter(kind)
-    return adapter, _LONG_DECIMAL if "'decimal'" in repr(dict(adapter.core_schema)) else _LONG_WHOLE
+    has_decimals = "'decimal'" in repr(dict(adapter.core_schema))
+    return adapter, _has_long_number if has_decimals else _LONG_WHOLE.search
+
+
+def _has_long_number(source: bytes) -> bool:
+    """16 digits, or an exponent near a float's limits. A regular expression takes ten times as long."""
+    shape = source.translate(_SHAPES)
+    return b"0" * 16 in shape or b"0e000" in shape or b"0e-000" in shape
