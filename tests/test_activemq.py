@@ -75,6 +75,27 @@ def test_wait_queues_are_served_after_giving_back(connect, name):
     assert sender.take_waiting(address, lambda records: pytest.fail("left") if records else None) == 0
 
 
+def test_publisher_sends_on_a_delayed_message_if_no_consumer_is_unimq(connect, name):
+    publisher, foreign, address, got = connect(), connect().session, Address("queue", name), []
+    foreign.subscribe(names.destination(address), lambda headers, _: got.append((headers, now_ms())), {})
+    send(publisher, address, "next hour", due=now_ms() + 3_600_000)
+    send(publisher, address, "soon", due=(due := now_ms() + 300))
+    eventually(lambda: publisher.ping() or foreign.idle(0) or got)
+    publisher.ping()
+    send(publisher, address, "marker")
+    foreign.wait(lambda: len(got) > 1)
+    assert [headers["unimq_id"] for headers, _ in got] == ["soon", "marker"] and got[0][1] >= due
+
+
+def test_copy_of_our_headers_that_another_stomp_client_sends_is_a_new_message(connect, name):
+    ours, other, address, stored = connect(), connect().session, Address("queue", name), []
+    send(ours, address, "original", attempt=3)
+    other.browse(names.destination(address), lambda headers, _: stored.append(headers))
+    other.write("SEND", stored[0])
+    other.confirm()
+    assert [record.attempt for record in ours.browse(address, 2)] == [3, 1]
+
+
 def test_broadcast_that_falls_behind_reports_one_loss(connect, name, monkeypatch):
     monkeypatch.setattr(subscription, "_BROADCAST_PREFETCH", 5)
     sender, slow = connect(), connect()

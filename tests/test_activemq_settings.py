@@ -13,7 +13,7 @@ import unimq
 from unimq._engine.connections import Connector
 from unimq.admin import Admin
 from unimq.port import Address, Deadline, Missing
-from unimq.testing import Inbox, LocalServer, Options, eventually, java
+from unimq.testing import Inbox, LocalServer, Options, eventually, java, start
 from unimq.testing.cleanup import remove
 from unimq_activemq.server import ActiveMQServer
 from unimq_contract.support import dead, fail, listen, until_marker
@@ -208,20 +208,20 @@ def test_without_advisories_missing_virtual_topics_are_still_found(tmp_path):
         assert admin.depth(admin.address("cannot-tell")) == 0
 
 
-def test_group_consumer_starts_and_reads_its_note_while_the_store_is_full(tmp_path):
+def test_group_consumer_starts_and_reads_its_note_while_the_store_is_full():
     settings = {
         "systemUsage.storeUsage.limit": 4_000_000,
         "persistenceAdapter.journalMaxFileLength": 1_000_000,
     }
-    with configured(tmp_path, "", settings) as server:
+    with start("activemq", settings=settings) as server:
         with Admin(server.url, timeout=2) as admin:
             (topic := admin.client.topic("t")).group("g")
-            address = admin.address("t/g")
+            address = admin.address("noted")
             admin.call(lambda connection: connection.update_note(address, lambda _: "kept"))
             with pytest.raises(unimq.Unavailable):
                 for _ in range(100):
                     topic.publish(bytes(500_000))
-        with Admin(server.url + "?heartbeat=1") as admin:
+        with Admin(server.url + "?heartbeat=1", timeout=8) as admin:
             assert admin.call(lambda connection: connection.note(address)) == "kept"
             listen(admin.client.topic("t").group("g")).wait(1)
 

@@ -21,7 +21,7 @@ from unimq.port import (
     steady_time,
 )
 from unimq.record import Record, now_ms
-from unimq_activemq import codec, names, notes, waiting
+from unimq_activemq import codec, names, notes, overdue, waiting
 from unimq_activemq.declaring import Destinations
 from unimq_activemq.probes import SEED
 from unimq_activemq.session import Session
@@ -46,6 +46,7 @@ class ActiveMQConnection(Connection):
 
     def ping(self) -> None:
         self.session.ping()
+        overdue.release(self.session, self.endpoint, self.destinations.briefly)
 
     def describe(self) -> tuple[str, str]:
         version = self.session.server.removeprefix("ActiveMQ/")
@@ -75,10 +76,12 @@ class ActiveMQConnection(Connection):
         if transaction:
             session.write("BEGIN", dict(transaction), receipt=False)
         for number, record in enumerate(records, 1):
-            headers, body = codec.encode(record)
+            headers, body = codec.encode(record, session.id)
             headers["destination"] = destination
             if record.due:
                 waiting.postpone(headers, address, record, has_scheduler)
+                if delays and not has_scheduler and address.kind == "queue":
+                    overdue.watch(self.endpoint, address, record.due)
             # Each receipt costs a write to disk. If a SEND without one fails, the broker fails the COMMIT.
             session.write("SEND", headers | transaction, body, receipt=number == len(records))
             if not number % _FLUSH_EVERY:

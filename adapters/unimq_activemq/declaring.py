@@ -30,7 +30,7 @@ class Destinations:
         self._deadline = deadline
         self._findings = probes.findings(session.run)
 
-    def _briefly(self) -> AbstractContextManager[Session]:
+    def briefly(self) -> AbstractContextManager[Session]:
         """For what a full broker blocks. Consumers must still start there, or nobody could drain it."""
         seconds = min(_CHECKPOINT, self._endpoint.heartbeat, self._deadline.left / 2)
         return probes.aside(self._endpoint, self._deadline, seconds)
@@ -38,7 +38,7 @@ class Destinations:
     def declare(self, address: Address) -> None:
         destination = names.destination(address)
         if address.kind == "group":
-            with suppress(Refused, Unavailable), self._briefly() as aside:
+            with suppress(Refused, Unavailable), self.briefly() as aside:
                 self._set_up_group(aside, address)
         try:
             touch(self._session, destination)
@@ -92,6 +92,6 @@ class Destinations:
 
     def has_scheduler(self) -> bool:
         if self._findings.has_scheduler is None:
-            with self._briefly() as aside:
+            with self.briefly() as aside:
                 self._findings.has_scheduler = probes.has_scheduler(aside)
         return self._findings.has_scheduler

@@ -26,8 +26,8 @@ class Session:
     def __init__(self, endpoint: Endpoint, deadline: Deadline) -> None:
         self.network = Network(endpoint, deadline)
         self.server = "unknown"
-        #: The same for all sessions with one broker, until it restarts.
-        self.run = ""
+        #: The broker's name for it, which starts the ID of each message that it sends.
+        self.id = ""
         self._endpoint = endpoint
         self._protocol = Protocol12(self)
         self._stream: Stream
@@ -66,6 +66,11 @@ class Session:
                 f"{endpoint} is ActiveMQ Artemis ({self.server.split()[0]}), which would confirm unimq's "
                 "messages and drop them. Only ActiveMQ Classic is supported"
             )
+
+    @property
+    def run(self) -> str:
+        """The same for all of a user's sessions with one broker, until it restarts."""
+        return f"{self._endpoint} {self._endpoint.username} {self.id.rpartition(':')[0]}"
 
     def ping(self) -> None:
         self.write("BEGIN", {"transaction": "ping"}, receipt=False)
@@ -157,7 +162,7 @@ class Session:
             else:
                 if command == "CONNECTED":
                     self.server = headers.get("server", self.server)
-                    self.run = f"{self._endpoint} {headers.get('session', '').rpartition(':')[0]}"
+                    self.id = headers.get("session", "")
                 self._awaited.discard(headers.get("receipt-id", command))
 
     def _on_error(self, headers: dict[str, str], body: bytes) -> None:

@@ -72,7 +72,9 @@ def take_scheduled(session: Session, address: Address, take: TakeWaiting) -> int
     for headers, body in _all_jobs(session, take):
         taken.add(headers.get(_TAKEN))
         if headers.get("original-destination") in (own, topic):
-            jobs.append((headers | {"type": unquote(headers.get(_TYPE, ""))}, body))
+            # A listed copy has a new ID, and the seal names the sender, as the job's ID does.
+            as_sent = {"type": unquote(headers.get(_TYPE, "")), "message-id": headers["scheduledJobId"]}
+            jobs.append((headers | as_sent, body))
     records = [
         (job[0], codec.decode(*job)) for job in jobs if f"{own} {job[0]['scheduledJobId']}" not in taken
     ]
