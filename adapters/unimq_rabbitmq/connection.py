@@ -30,7 +30,6 @@ from unimq_rabbitmq.writer import Writer
 #: Fixed for the same reason as ORDERED_WINDOW.
 _PEEK_WINDOWS = (100, 1000, 10_000, WIDEST)
 _WAITING_AT_ONCE = 500
-_TO_START = 2.0
 _TALLY_LIFE_MS = 24 * 3600 * 1000
 
 
@@ -66,7 +65,7 @@ class RabbitMQConnection(Connection):
             )
         queue = names.queue(address)
         places = [self._wait_queue(address, r.due) or queue if r.due else queue for r in records]
-        end = steady_time() + min(_TO_START, self.deadline.left / 2)
+        end = steady_time() + min(topology.TO_START, self.deadline.left / 2)
         try:
             while True:
                 encoded = (codec.encode(r, routed_by_key=False) for r in records)
@@ -162,15 +161,10 @@ class RabbitMQConnection(Connection):
             self.session.call("queue_delete", names.tally_queue(token))
 
     def note(self, address: Address) -> str:
-        try:
-            self._ready(names.note_queue(address))
-        except Missing:
-            return ""
-        return notes.update(self.session, self.deadline, self._open_writer(), address, str)
+        return notes.read(self.session, address)
 
     def update_note(self, address: Address, change: Callable[[str], str]) -> None:
-        topology.declare_note(self.session, address)
-        notes.update(self.session, self.deadline, self._open_writer(), address, change)
+        notes.update(self.session, self._open_writer(), address, change)
 
     def subscribe(self, address: Address, prefetch: int) -> None:
         if address.kind == "broadcast":

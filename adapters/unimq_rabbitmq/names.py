@@ -1,6 +1,7 @@
 """The names of unimq's objects on RabbitMQ. They are a stored format."""
 
 from unimq.port import Address
+from unimq.record import new_id
 
 #: Each wait queue's TTL in milliseconds, up to about 24 days.
 WAITS = tuple(125 << power for power in range(25))
@@ -36,7 +37,8 @@ def peek_token(address: Address) -> str:
 
 
 def scratch_queue(name: str) -> str:
-    return f"unimq.scratch:{name}"
+    """Never the same twice: declaring a queue that another client is deleting ends the connection."""
+    return f"unimq.scratch.{new_id()[:8]}:{name}"
 
 
 def wait_for(remaining_ms: int) -> int:

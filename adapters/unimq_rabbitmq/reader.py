@@ -109,6 +109,11 @@ class Reader:
             self._settled_through += 1
             self._settled_beyond.remove(self._settled_through)
 
+    def census(self) -> tuple[int, int]:
+        """The queue's ready messages, and its consumers."""
+        answer = self._channel.call("queue_declare", self.queue, passive=True)
+        return answer.message_count, answer.consumer_count
+
     def leave(self) -> None:
         if self._channel.pika.is_open:
             self._channel.close()
@@ -119,7 +124,7 @@ class Reader:
         if not (self.window or self._unsettled()):
             self.leave()
             return
-        consumers = self._channel.call("queue_declare", self.queue, passive=True).consumer_count
+        _, consumers = self.census()
         self.leave()
         end = steady_time() + 0.5
         while self._session.call("queue_declare", self.queue, passive=True).consumer_count >= consumers:

@@ -77,7 +77,7 @@ class Channel:
 class Session:
     def __init__(self, endpoint: Endpoint, deadline: Deadline) -> None:
         self._endpoint = endpoint
-        self._deadline = deadline
+        self.deadline = deadline
         self._loop = IOLoop()
         self._loop.activate_poller()
         self._failure: Error | None = None
@@ -156,7 +156,7 @@ class Session:
             else:
                 hint = "" if self.connection.bytes_received else ". Check the port"
                 problem = f"no AMQP answer from {self._endpoint} in time{hint}"
-            self.turn(self._deadline.slice(problem))
+            self.turn(self.deadline.slice(problem))
 
     def turn(self, timeout: float) -> None:
         """Wait for traffic or `wake`, and deal with it."""

@@ -8,6 +8,8 @@ from unimq.port import Address, ConfigError, Missing, Refused, Unsupported
 from unimq_rabbitmq import names
 from unimq_rabbitmq.session import Mismatch, Session
 
+#: How long a new quorum queue can exist without working.
+TO_START = 2.0
 # With no limit, 4.x drops a message at its 21st delivery and 3.10 returns it out of order.
 _QUORUM = {"x-queue-type": "quorum", "x-delivery-limit": 2**31 - 1}
 _ORDERED = "x-single-active-consumer"
