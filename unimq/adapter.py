@@ -12,6 +12,7 @@ from unimq._model.clock import REAL_TIME, Clock
 from unimq._model.errors import ConfigError
 from unimq._model.pasted import Scheme
 from unimq._model.pasted import bare_url as bare_url
+from unimq._model.patching import check_patching
 from unimq.port import OPTIONAL, Connection, Endpoint, is_stand_in
 
 DoneBy = Literal["broker", "both", "unimq", "nobody"]
@@ -104,7 +105,10 @@ def adapters() -> Mapping[str, Adapter]:
 
 def find_adapter(url: str, clock: Clock = REAL_TIME) -> tuple[str, list[Endpoint]]:
     """The name of the adapter that takes this URL, and the URL's hosts."""
-    return find_plugin(url, adapters(), {"heartbeat": 10}, takes_prefix=True, clock=clock)
+    name, endpoints = find_plugin(url, adapters(), {"heartbeat": 10}, takes_prefix=True, clock=clock)
+    if endpoints[0].port:
+        check_patching("select")
+    return name, endpoints
 
 
 def find_plugin(

@@ -9,15 +9,23 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from types import FrameType
 
+_STOPS = (signal.SIGINT, signal.SIGTERM)
 _RAISES = {dis.opmap["RAISE_VARARGS"], dis.opmap["RERAISE"]}
+
+
+def on_main_thread() -> bool:
+    """By name, because under eventlet the main thread has two objects."""
+    return threading.current_thread().name == threading.main_thread().name
 
 
 @contextmanager
 def on_stop_signals(action: Callable[[], object]) -> Iterator[None]:
     """Afterwards the old handlers are back, so a second signal ends the process without waiting."""
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    signals = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
-    before = {number: signal.signal(number, lambda *_: action()) for number in signals}
+    before = {}
+    if on_main_thread():
+        # Python refuses a thread that has only the main one's name.
+        with suppress(ValueError):
+            before = {number: signal.signal(number, lambda *_: action()) for number in _STOPS}
     try:
         yield
     finally:

@@ -1,5 +1,6 @@
 """One process of `unimq run`."""
 
+import _thread
 import inspect
 import os
 import pkgutil
@@ -10,6 +11,7 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from types import FrameType
 from typing import Any
 
 import unimq
@@ -63,7 +65,7 @@ class _Supervisor(Watcher):
 
 def serve(target: str, watcher: Watcher) -> None:
     # Handlers can be running before `run` listens for signals, and an early one should let them finish too.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, _interrupt)
     with logs_shown():
         setup = _load(target)
         if is_async(setup):
@@ -72,12 +74,22 @@ def serve(target: str, watcher: Watcher) -> None:
 
             asyncio.run(_serve_async(target, setup, watcher))
             return
+        if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+            signal.signal(signal.SIGINT, _interrupt)
         with unimq.connect() as mq, suppress(KeyboardInterrupt):
             watcher.connected(mq.close)
             with _application(target):
                 _check_ran(target, setup(mq))
             watcher.ready(target)
             mq.run()
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    """Under gevent or eventlet a signal can land in any thread, where it would end only that one."""
+    if threading.current_thread().name == threading.main_thread().name:
+        raise KeyboardInterrupt
+    # Both pass what a bare thread raises on to the main one.
+    _thread.start_new_thread(signal.default_int_handler, (number, frame))
 
 
 async def _serve_async(target: str, setup: Callable[[Any], Any], watcher: Watcher) -> None:

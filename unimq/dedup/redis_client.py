@@ -13,6 +13,7 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from unimq import net
+from unimq._model.patching import check_patching
 from unimq.port import ConfigError, Endpoint, Refused, Unavailable
 
 
@@ -49,6 +50,7 @@ class RedisClient:
     def __init__(self, endpoint: Endpoint, timeout: float) -> None:
         if endpoint.path and not endpoint.path.isdecimal():
             raise ConfigError("the path of a Redis URL must be a database number")
+        check_patching("socket")
         settings: dict[str, Any] = {
             "host": endpoint.host,
             "port": endpoint.port,
