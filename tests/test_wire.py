@@ -150,6 +150,27 @@ def test_fields_that_the_sender_of_a_copy_has_set_apply():
         assert wire.unpack(Record("native", sent), fields | own) == Record("i", sent, "k", {}, "t")
 
 
+@pytest.mark.parametrize(
+    ("id", "job", "same"),
+    [
+        ("ID:ours-5:4:-1:1:1", "", True),
+        ("ID:scheduler-2:1:0:0:7", "ID:ours-5:4:-1:1:2", True),
+        ("ID:ours-5:41:-1:1:1", "", False),
+        ("ID:java-1:1:1:1:1", "ID:ours-5:4:-1:1:2", False),
+        ("ID:scheduler-2:1:0:0:7", "ID:java-1:1:1:1:1", False),
+    ],
+)
+def test_activemq_state_holds_under_the_ids_that_the_broker_gives_our_message(id, job, same):
+    headers, body = activemq.encode(Record("i", b"body", published_at=1, due=5), "ID:ours-5:4")
+    record = activemq.decode(headers | {"message-id": id, "scheduledJobId": job}, body)
+    assert (record.id, record.due) == (("i", 5) if same else (id, 0))
+
+
+def test_text_message_is_utf_8_whatever_its_sender_declared():
+    record = activemq.decode({"content-type": "text/xml; charset=GBK; a=b"}, "茶".encode())
+    assert record.content_type == "text/xml; charset=utf-8; a=b"
+
+
 def test_a_record_with_no_id_keeps_its_state():
     record = Record("", b"moved", published_at=1, reason="rejected")
     assert {through(record).reason for through in (through_amqp, through_stomp, through_remoting)} == {

@@ -110,8 +110,11 @@ def _fields_and_body(
     return fields | carried, record.body
 
 
-def unpack(record: Record, fields: Mapping[str, str]) -> Record:
-    """Complete `record`, which holds what came in the broker's own places. Never raises."""
+def unpack(record: Record, fields: Mapping[str, str], *, first_id: str = "") -> Record:
+    """Complete `record`, which holds what came in the broker's own places. Never raises.
+
+    If the broker itself has given the message another ID, `first_id` is where to look for the `id_mark`.
+    """
     if (seal := fields.get(SEAL)) is None:
         return _take_all(record, fields)
     id, key, content_type, published_at = record.id, record.key, record.content_type, record.published_at
@@ -120,7 +123,7 @@ def unpack(record: Record, fields: Mapping[str, str]) -> Record:
     _take_all(record, fields)
     # A record that was moved with no ID takes whichever the broker gives it.
     same_id = seal.startswith((_sum(record.id.encode()), "00000000"), _SUM_CHARS)
-    if not (same_body and same_id and (seal[_SUMS_CHARS:] in id or not id)):
+    if not (same_body and same_id and (seal[_SUMS_CHARS:] in (first_id or id) or not id)):
         # With our body, it is still of our content type.
         content_type = record.content_type if same_body else content_type
         _disown(record, Record(id, b"", key, {}, content_type, published_at), seal)

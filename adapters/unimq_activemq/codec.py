@@ -21,6 +21,8 @@ _PLAIN_NAME = re.compile(r"[\w.-]{1,255}", re.ASCII)
 _DESTINATION = re.compile(r"/(remote-temp-)?(queue|topic)/[\w.:-]+", re.ASCII)
 #: In a message's ID, this follows the ID of the connection that sent it, if that spoke STOMP.
 _STOMP_SESSION = ":-1:"
+#: The ID of a message that the scheduler has repeated or listed. Its job's ID still names the sender.
+_SCHEDULERS_ID = re.compile(r":0:0:\d+\Z")
 _CHARSET = re.compile(r"(;\s*charset\s*=)(?!\s*\"?utf-8\b)[^;]*", re.IGNORECASE)
 _LONGEST_VALUE = 9900
 _NO_CONTENT = (
@@ -52,8 +54,8 @@ def _fits(name: str, value: str) -> bool:
 
 def encode(record: Record, connection_id: str = "") -> tuple[dict[str, str], bytes]:
     has_key, has_type = _fits_value(record.key), _fits_property(record.content_type)
-    # Only the broker can set a JMS message ID, so ours is a property. Its own names the sender, and stays
-    # through virtual topics, the scheduler and an operator's move, which is not true of the timestamp.
+    # Only the broker can set a JMS message ID, so ours is a property. Its own names the sender, which
+    # tells our message from a copy. The timestamp would not do, as a plugin of the broker's can rewrite it.
     mark = connection_id + _STOMP_SESSION
     headers, body = wire.pack(
         record, _fits, has_id=False, has_key=has_key, has_content_type=has_type, id_mark=mark
@@ -74,7 +76,9 @@ def decode(headers: dict[str, str], body: bytes) -> Record:
         # The broker has turned the text into UTF-8, whatever its sender declared.
         content_type = _CHARSET.sub(r"\1utf-8", content_type) or "text/plain; charset=utf-8"
     record = Record(headers.get("message-id", ""), body, headers.get("type", ""), {}, content_type)
-    wire.unpack(record, {name: value for name, value in headers.items() if not _is_brokers(name)})
+    fields = {name: value for name, value in headers.items() if not _is_brokers(name)}
+    job = headers.get("scheduledJobId")
+    wire.unpack(record, fields, first_id=job if job and _SCHEDULERS_ID.search(record.id) else "")
     record.published_at = record.published_at or sent_at(headers)
     if lacks_content(headers, body):
         record.unreadable = _NO_CONTENT
