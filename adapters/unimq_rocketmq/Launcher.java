@@ -1,4 +1,5 @@
 import java.io.IOException;
+import java.lang.management.ManagementFactory;
 import java.lang.reflect.Field;
 import java.lang.reflect.Method;
 import java.nio.file.Files;
@@ -31,6 +32,7 @@ public class Launcher {
                 broker.registerBrokerAll(true, false, true);
             }
             Files.writeString(Path.of("listed-" + ProcessHandle.current().pid()), "");
+            cleanFromTheStart((DefaultMessageStore) broker.getMessageStore());
         } catch (Throwable error) {
             error.printStackTrace();
             Runtime.getRuntime().halt(1); // the threads of a half-started broker would keep the JVM alive
@@ -71,6 +73,25 @@ public class Launcher {
         };
         portless.init(store);
         service.set(store, portless);
+    }
+
+    /** The broker deletes nothing in its first minute, which a test of retention would have to wait for. */
+    static void cleanFromTheStart(DefaultMessageStore store) throws Exception {
+        int interval = store.getMessageStoreConfig().getCleanResourceInterval();
+        if (interval >= new MessageStoreConfig().getCleanResourceInterval()) {
+            return;
+        }
+        while (ManagementFactory.getRuntimeMXBean().getUptime() < 60_000) {
+            for (Object part : new Object[] {store, store.getQueueStore()}) {
+                for (Method method : part.getClass().getDeclaredMethods()) {
+                    if (method.getName().matches("clean(Queue)?FilesPeriodically")) {
+                        method.setAccessible(true);
+                        method.invoke(part);
+                    }
+                }
+            }
+            Thread.sleep(interval);
+        }
     }
 
     static boolean isListed(BrokerController broker) throws Exception {

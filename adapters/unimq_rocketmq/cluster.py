@@ -35,6 +35,7 @@ class Cluster:
         self.network = Network(endpoint, deadline, quick_acks=False)
         self._channels: dict[str, Channel] = {}
         self._routes: dict[str, tuple[float, list[Share]]] = {}
+        self._masters: tuple[float, dict[str, str]] = 0, {}
         self._failed: dict[str, tuple[float, Unavailable]] = {}
         self._name_server_address = f"{endpoint.host}:{endpoint.port}"
 
@@ -65,7 +66,19 @@ class Cluster:
                 raise
             return self.channel(self._name_server_address).call(code, fields)
 
-    def masters(self) -> dict[str, str]:
+    def masters(self, *, fresh: bool = True) -> dict[str, str]:
+        listed_at, masters = self._masters
+        if fresh or not masters or steady_time() - listed_at > self.endpoint.heartbeat:
+            try:
+                masters = self._fetch_masters()
+            except Unavailable:
+                # As with a route, the last good list outlives a name server's restart.
+                if fresh or not masters:
+                    raise
+            self._masters = steady_time(), masters
+        return masters
+
+    def _fetch_masters(self) -> dict[str, str]:
         reply = self.ask_name_server(Code.CLUSTER)
         if reply.status == Status.UNKNOWN_REQUEST:
             raise ConfigError(

@@ -3,9 +3,20 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from unimq.port import Address, Connection, Deadline, Delivery, Depth, Endpoint, Error, TakeWaiting, Wanted
+from unimq.port import (
+    Address,
+    Connection,
+    Deadline,
+    Delivery,
+    Depth,
+    Endpoint,
+    Error,
+    Loss,
+    TakeWaiting,
+    Wanted,
+)
 from unimq.record import Record
-from unimq_rocketmq import admin, names, notes, pull, sending, timers
+from unimq_rocketmq import admin, dead_letters, names, notes, pull, sending, timers, topology
 from unimq_rocketmq.cluster import Cluster
 from unimq_rocketmq.polling import Poller
 from unimq_rocketmq.pop import Pop
@@ -24,6 +35,7 @@ class RocketMQConnection(Connection):
         super().__init__(endpoint, deadline)
         self.cluster = Cluster(endpoint, deadline)
         self._poller: Poller[Any] | None = None
+        self._losses: list[Loss] = []
         self._last_tally: Tally | None = None
 
     def open(self) -> None:
@@ -39,15 +51,20 @@ class RocketMQConnection(Connection):
         return version.removeprefix("V").replace("_", "."), _CONFIRMS.get(min(flushing), "unknown")
 
     def declare(self, address: Address) -> None:
-        admin.declare(self.cluster, address)
+        topology.declare(self.cluster, address)
 
     def delete(self, address: Address) -> None:
-        admin.delete(self.cluster, address)
+        topology.delete(self.cluster, address)
 
     def send(self, address: Address, records: Sequence[Record]) -> Mapping[int, Error]:
         return sending.send(self.cluster, names.target(address), records)
 
     def count(self, address: Address, wanted: Wanted | None) -> Depth:
+        if address.dead:
+            return Depth(dead_letters.at_rest(self.cluster, address, lambda: self._count(address)))
+        return Depth(self._count(address), "at most" if wanted else "exactly")
+
+    def _count(self, address: Address) -> int:
         cluster, group = self.cluster, names.consumer_group(address)
         unread: list[range] = []
         for topic in names.sources(address):
@@ -55,10 +72,11 @@ class RocketMQConnection(Connection):
                 unread += admin.unread(cluster, share, group, topic)
                 if not address.dead:
                     unread.append(admin.lapsed(cluster.channel(share.address), group, topic))
-        return Depth(sum(map(len, unread)), "at most" if wanted else "exactly")
+        return sum(map(len, unread))
 
     def browse(self, address: Address, limit: int) -> list[Record]:
-        return pull.browse(self.cluster, names.consumer_group(address), names.target(address), limit)
+        cluster, group, topic = self.cluster, names.consumer_group(address), names.target(address)
+        return dead_letters.at_rest(cluster, address, lambda: pull.browse(cluster, group, topic, limit))
 
     def take_waiting(self, address: Address, take: TakeWaiting) -> int:
         timers.take_waiting(self.cluster, address, take)
@@ -85,10 +103,10 @@ class RocketMQConnection(Connection):
 
     def subscribe(self, address: Address, prefetch: int) -> None:
         if address.kind == "broadcast":
-            admin.ensure_topic(self.cluster, topic := names.target(address))
-            self._poller = pull.Broadcast(self.cluster, [topic])
+            topology.ensure_topic(self.cluster, topic := names.target(address))
+            self._poller = pull.Broadcast(self.cluster, [topic], self._losses)
         else:
-            self._poller = Pop(self.cluster, address)
+            self._poller = Pop(self.cluster, address, self._losses)
 
     def fetch(self, prefetch: int, timeout: float) -> list[Delivery]:
         assert self._poller
@@ -101,6 +119,11 @@ class RocketMQConnection(Connection):
     def give_back(self, keep: Collection[Any]) -> None:
         assert isinstance(self._poller, Pop)
         self._poller.give_back(keep)
+
+    def losses(self) -> Sequence[Loss]:
+        losses = self._losses.copy()
+        self._losses.clear()
+        return losses
 
     def wake(self) -> None:
         self.cluster.network.wake()

@@ -1,13 +1,16 @@
 """What `unimq doctor` checks on each master of a RocketMQ cluster."""
 
+import json
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from unimq.diagnostics import Finding, setting, unseen
-from unimq.port import Unavailable
-from unimq_rocketmq import admin
+from unimq.port import Address, Missing, Refused, Unavailable
+from unimq_rocketmq import admin, chores, names, retention
+from unimq_rocketmq.cluster import Cluster
 from unimq_rocketmq.connection import RocketMQConnection
-from unimq_rocketmq.remoting import Channel
+from unimq_rocketmq.remoting import Channel, Code
 
 
 class _Rule(NamedTuple):
@@ -19,7 +22,7 @@ class _Rule(NamedTuple):
 _RULES = {
     "fileReservedTime": _Rule(
         lambda hours: int(hours) >= 30 * 24,
-        "every message is deleted after that many hours, unread ones and dead letters too",
+        "unread messages are deleted after that many hours, and so are dead letters while no consumer runs",
         "840",
     ),
     "flushDiskType": _Rule("SYNC_FLUSH".__eq__, "a power cut can lose confirmed messages", "SYNC_FLUSH"),
@@ -42,6 +45,39 @@ def checks(connection: RocketMQConnection) -> Iterator[Finding]:
         except Unavailable as error:
             remedy = "Start it, or set its brokerIP1 to an address that clients can reach"
             yield Finding(master, "failed", str(error), remedy)
+    yield from _losses(cluster)
+
+
+def _losses(cluster: Cluster) -> list[Finding]:
+    findings: list[Finding] = []
+    looked_at = 0
+    for topic in sorted(json.loads(cluster.ask_name_server(Code.TOPICS).ok().body)["topicList"]):
+        if (source := names.source_of(topic)) and source.name.startswith(cluster.endpoint.prefix):
+            try:
+                # It may have been deleted just now, or be another user's.
+                with suppress(Missing, Refused):
+                    for address in (source, source.dead_letters):
+                        findings += _lost(cluster, address)
+                    looked_at += 1
+            except Unavailable as error:
+                return [*findings, Finding("retention", "not checked", str(error), "Run the doctor again")]
+    return findings or [Finding("retention", "ok", f"nothing is missing from {looked_at} queues and groups")]
+
+
+def _lost(cluster: Cluster, address: Address) -> Iterator[Finding]:
+    group, new, reported = names.consumer_group(address), 0, 0
+    for topic in names.sources(address):
+        for share in cluster.route(topic, fresh=True):
+            channel, is_shared = cluster.channel(share.address), topic != names.target(address)
+            watch = retention.Watch(channel, group, topic, share.read_queues, is_shared=is_shared)
+            for each in [watch] if address.dead else [watch, watch.lapsed()]:
+                gaps = chores.run(channel, each.unreported(chores.run(channel, each.gaps())))
+                new += sum(map(len, gaps.values()))
+                reported += chores.run(channel, each.recently_reported())
+    if new or reported:
+        detail = f"{new + reported} messages were lost: {retention.CAUSE}"
+        # Nothing brings them back, so once a consumer has logged the error, this only reminds.
+        yield Finding(f"retention of {address}", "failed" if new else "warning", detail, retention.REMEDY)
 
 
 def _settings(master: str, channel: Channel) -> Iterator[Finding]:

@@ -20,8 +20,8 @@ class Reader:
     topic: str
     master: str
 
-    def pop(self, size: int, seconds: float, wait_ms: int, ordered: bool) -> Request:
-        fields = {"consumerGroup": self.group, "topic": self.topic, "queueId": -1, "maxMsgNums": size}
+    def pop(self, size: int, seconds: float, wait_ms: int, *, ordered: bool, queue: int = -1) -> Request:
+        fields = {"consumerGroup": self.group, "topic": self.topic, "queueId": queue, "maxMsgNums": size}
         # With a born time, clock skew would fail polls. Offsets are set, so initMode is a last resort.
         fields |= {"invisibleTime": int(seconds * 1000), "pollTime": wait_ms, "bornTime": 0, "initMode": 0}
         if ordered:

@@ -10,6 +10,8 @@ from functools import lru_cache
 from unimq.port import Address
 
 BROADCAST_GROUP = "unimq%broadcast"
+ORDER_GROUP = "unimq%order"
+LOCK_GROUP = "unimq%lock"
 _LONGEST = 120
 _BROKERS = re.compile(
     r"TBW102|BenchmarkTest|SELF_TEST_TOPIC|OFFSET_MOVED_EVENT|SCHEDULE_TOPIC_XXXX|CHECKPOINT_TOPIC"
@@ -41,6 +43,14 @@ def target(address: Address) -> str:
     return shared_topic(address)
 
 
+def source_of(topic: str) -> Address | None:
+    """The queue or group whose dead letters are in this topic, unless its name was cut short."""
+    if not topic.startswith("unimq%dead%") or "%%" in topic:
+        return None
+    name, _, group = topic.removeprefix("unimq%dead%").replace("|", ".").partition("%")
+    return Address("group" if group else "queue", name, group)
+
+
 def sources(address: Address) -> list[str]:
     """Where this address's messages are read from."""
     if address.kind == "group" and not address.dead:
@@ -53,7 +63,15 @@ def consumer_group(address: Address) -> str:
 
 
 def note_group(address: Address) -> str:
-    return _own("note", address)
+    """The source's own, unless its `note_topic` would then be another group's `lapsed_topic`."""
+    group = consumer_group(address)
+    collides = address.kind == "group" and group.endswith(f"_{shared_topic(address)}")
+    return _own("note", address) if collides else group
+
+
+def note_topic(address: Address) -> str:
+    """A group's classic retry topic. POP does not use it, and any user of the group can create it."""
+    return f"%RETRY%{note_group(address)}"
 
 
 def lapsed_topic(group: str, topic: str) -> str:

@@ -2,10 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
-from unimq.port import Delivery, Unavailable, steady_time
+from unimq.port import Delivery, Loss, Unavailable, steady_time
 from unimq_rocketmq.cluster import Cluster, Share
 from unimq_rocketmq.remoting import Channel
 
@@ -13,7 +12,8 @@ F = TypeVar("F")
 
 
 class Poller(ABC, Generic[F]):
-    def __init__(self, cluster: Cluster, topics: list[str]) -> None:
+    def __init__(self, cluster: Cluster, topics: list[str], losses: list[Loss]) -> None:
+        self._losses = losses
         self._cluster = cluster
         self._topics = topics
         self._feeds: dict[tuple[str, Share], F] = {}
@@ -39,16 +39,19 @@ class Poller(ABC, Generic[F]):
     def _add_feeds(self, *, fresh: bool) -> None:
         self._routed_at = steady_time()
         for topic in self._topics:
+            problem = ""
             shares = [share for share in self._cluster.route(topic, fresh=fresh) if share.read_queues]
             for share in shares:
                 if (topic, share) not in self._feeds:
                     # One master being down must not stop the others. It is tried again later.
-                    with suppress(Unavailable):
+                    try:
                         channel = self._cluster.channel(share.address)
                         self._feeds[topic, share] = self._new_feed(topic, share, channel)
                         self._channels.add(channel)
+                    except Unavailable as error:
+                        problem = f": {error}"
             if not any(known == topic for known, _ in self._feeds):
-                raise Unavailable(f"no master of the RocketMQ topic {topic!r} can be read")
+                raise Unavailable(f"no master of the RocketMQ topic {topic!r} can be read{problem}")
 
     def fetch(self, prefetch: int, timeout: float) -> list[Delivery]:
         heartbeat = self._cluster.endpoint.heartbeat

@@ -1,19 +1,24 @@
 """Reading with POP: the broker leases each message to one consumer until it is acknowledged."""
 
+import math
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from unimq.port import Address, Delivery, Error, Unavailable, steady_time
+from unimq.port import Address, Delivery, Error, Loss, Unavailable, steady_time
 from unimq_rocketmq import admin, names, sending
 from unimq_rocketmq.cluster import Cluster, Share
 from unimq_rocketmq.leases import Lease, Reader
 from unimq_rocketmq.polling import Poller
 from unimq_rocketmq.remoting import BATCH, Channel, Code, Reply, Request, Status
+from unimq_rocketmq.retention import Watch
+from unimq_rocketmq.upkeep import Upkeep
 
 _POLLS_IN_FLIGHT = 4
 #: 5.3 does not wake a poll for a message whose lease has run out, so polls stay short.
 _POLL_MS = 3000
+#: Longer than a poll lasts.
+_PAUSE = 5
 _EMPTY = (Status.POLL_EMPTY, Status.POLLS_FULL, Status.PULL_EMPTY, Status.BUSY)
 
 
@@ -29,17 +34,18 @@ class _Poll:
 class _Feed(Reader):
     #: For each queue, the offset after the newest message that this consumer knows the group has had.
     passed: dict[int, int]
+    watch: Watch
     polls: list[_Poll] = field(default_factory=list)
     has_more: bool = False
     #: An acknowledgement may have unlocked one of its ordered queues.
     unlocked: bool = False
     rest_until: float = 0.0
-    asked_at: float = 0.0
+    asked_at: float = -math.inf
     checked_at: float = 0.0
 
 
 class Pop(Poller[_Feed]):
-    def __init__(self, cluster: Cluster, address: Address) -> None:
+    def __init__(self, cluster: Cluster, address: Address, losses: list[Loss]) -> None:
         self._address = address
         self._group = names.consumer_group(address)
         # With ordered POP the offset passes only what is acknowledged, so dead letters stay countable.
@@ -52,13 +58,15 @@ class Pop(Poller[_Feed]):
         self._renewing: list[Lease] = []
         self._acks: list[tuple[_Feed, Request, bytes]] = []
         self._renew_at = 0.0
-        super().__init__(cluster, names.sources(address))
+        self._upkeep = Upkeep(cluster, address, losses)
+        super().__init__(cluster, names.sources(address), losses)
 
     def _new_feed(self, topic: str, share: Share, channel: Channel) -> _Feed:
         noted = not self._address.dead and admin.read_group(channel, self._group)[1]
         offsets = admin.group_offsets(channel, self._group, topic, share.read_queues if noted else 0)
         passed = {queue: offset or 0 for queue, offset in enumerate(offsets)}
-        return _Feed(channel, self._group, topic, share.master, passed)
+        watch = self._upkeep.add(Reader(channel, self._group, topic, share.master), share.read_queues)
+        return _Feed(channel, self._group, topic, share.master, passed, watch)
 
     def _ask(self, prefetch: int) -> None:
         if self._unwanted:
@@ -79,9 +87,13 @@ class Pop(Poller[_Feed]):
             # The broker wakes a waiting poll while it still has the queue locked, and it may then sleep on.
             if feed.unlocked and free > 0:
                 self._poll(feed, min(free, BATCH), 0)
+        self._upkeep.advance()
 
     def _poll(self, feed: _Feed, size: int, wait_ms: int) -> None:
-        feed.polls.append(_Poll(feed.pop(size, self._lease, wait_ms, self._ordered), size))
+        if steady_time() - feed.asked_at > _PAUSE:
+            self._upkeep.look_now(feed.watch)
+            self._heed_replies()
+        feed.polls.append(_Poll(feed.pop(size, self._lease, wait_ms, ordered=self._ordered), size))
         feed.asked_at, feed.unlocked = steady_time(), False
 
     def _collect(self) -> list[Delivery]:
@@ -112,6 +124,7 @@ class Pop(Poller[_Feed]):
                 went_back |= lease.terms[0] < passed[lease.queue]
                 if lease.offset >= feed.passed[lease.queue]:
                     feed.passed[lease.queue] = lease.offset + 1
+        feed.watch.saw(leases)
         if went_back:
             self._check_group(feed, passed, leases)
         return leases
@@ -197,11 +210,15 @@ class Pop(Poller[_Feed]):
                 self.ack([lease for index, lease in enumerate(whole) if index not in refused])
         for lease, request in [(lease, lease.change(0)) for lease in leases if not lease.acked]:
             self._held.pop(lease).channel.wait(request)
-        # Other replies may have been read meanwhile, and nothing else would end the wait for them.
+        self._heed_replies()
+
+    def _heed_replies(self) -> None:
+        """Waiting for one reply may have read others, and nothing else would end the wait for those."""
         self._cluster.network.wake()
 
     def finish(self) -> None:
         self._flush()
+        self._upkeep.finish()
         self._await_prompt_polls()
         # Closing ends the polls. Left open, they would lease the messages that are now given back.
         for feed in self._feeds.values():

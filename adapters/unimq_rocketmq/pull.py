@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from unimq.port import Delivery
+from unimq.port import Delivery, Loss
 from unimq.record import Record
-from unimq_rocketmq import admin, codec, names
+from unimq_rocketmq import admin, codec, names, retention
 from unimq_rocketmq.cluster import Cluster, Share
 from unimq_rocketmq.polling import Poller
 from unimq_rocketmq.remoting import Channel, Reply, Request, Status
@@ -49,6 +49,7 @@ class Broadcast(Poller[list[_Cursor]]):
     _held = 0
 
     def _new_feed(self, topic: str, share: Share, channel: Channel) -> list[_Cursor]:
+        admin.require_group(channel, names.BROADCAST_GROUP, topic)
         ends = admin.max_offsets(self._cluster, channel, topic, share.read_queues)
         # A master whose number of queues has changed comes here again.
         read = sum(len(feed) for (_, known), feed in self._feeds.items() if known.master == share.master)
@@ -74,6 +75,10 @@ class Broadcast(Poller[list[_Cursor]]):
                 if cursor.request and (reply := cursor.request.reply):
                     cursor.request = None
                     if reply.status != Status.BUSY:
+                        if (
+                            gap := int(reply.fields.get("minOffset", 0)) - cursor.offset
+                        ) > 0 and not reply.body:
+                            self._losses.append(Loss(gap, retention.CAUSE))
                         records, cursor.offset = _read(reply)
                         deliveries += [Delivery(record, None) for record in records]
         self._held += len(deliveries)

@@ -5,7 +5,7 @@ import hmac
 import itertools
 import json
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, NamedTuple
@@ -41,6 +41,7 @@ class Code(IntEnum):
     ROUTE = 105
     CLUSTER = 106
     CREATE_GROUP = 200
+    TOPICS = 206
     DELETE_GROUP = 207
     DELETE_TOPIC = 215
     DELETE_ROUTE = 216
@@ -57,6 +58,9 @@ class Status(IntEnum):
     OK = 0
     BUSY = 2
     UNKNOWN_REQUEST = 3
+    NOT_FLUSHED = 10
+    NO_REPLICA = 11
+    NOT_COPIED = 12
     ILLEGAL_MESSAGE = 13
     DENIED = 16
     NO_TOPIC = 17
@@ -182,6 +186,3 @@ class Channel:
 
     def call(self, code: Code, fields: Fields | None = None, body: bytes = b"") -> Reply:
         return self.wait(self.request(code, fields, body))
-
-    def call_each(self, code: Code, field_sets: Sequence[Fields]) -> list[Reply]:
-        return [self.wait(request) for request in [self.request(code, fields) for fields in field_sets]]

@@ -1,0 +1,110 @@
+"""What one master holds of a source's note: a log in one queue, where the first entry of a version counts.
+
+The log needs no lock and survives kill -9, but retention deletes it. So the newest entries are also put on
+a shelf, which retention leaves alone, and which is read once the log has gone.
+"""
+
+import json
+import zlib
+from typing import NamedTuple
+
+from unimq.port import Address, Refused
+from unimq.record import Record, new_id, now_ms
+from unimq_rocketmq import admin, codec, names, sending
+from unimq_rocketmq.cluster import Cluster
+from unimq_rocketmq.remoting import Reply, Status
+from unimq_rocketmq.shelf import Shelf
+
+#: Versions take turns, so a writer that dies halfway leaves the one before it whole.
+_SHELVES = (1_000_000, 2_000_000)
+
+
+class Entry(NamedTuple):
+    version: int = 0
+    #: The offset up to which its writer had read the log. No entry of this version is before that.
+    seen: int = 0
+    #: The master whose log has the note. On every other master, the text is empty.
+    home: str = ""
+    text: str = ""
+
+    def encode(self) -> bytes:
+        return zlib.compress(json.dumps(self).encode())
+
+
+class NoteLog:
+    def __init__(self, cluster: Cluster, master_address: str, address: Address) -> None:
+        self._cluster, self._channel = cluster, cluster.channel(master_address)
+        self._group, self._topic = names.note_group(address), names.note_topic(address)
+        self._shelves = [Shelf(self._channel, self._group, self._topic, first) for first in _SHELVES]
+        self.newest, self._end = self._read()
+
+    def _read(self) -> tuple[Entry, int]:
+        """The entry that counts, and the end of the log."""
+        end = admin.max_offset(self._channel, self._topic)
+        if not (end and (entries := self._entries(end - 1, end))):
+            return self._shelved(), end
+        last = entries[end - 1]
+        if last.seen < end - 1:
+            entries = self._entries(last.seen, end)
+            # Retention may have taken the entry that came first.
+            if last.seen not in entries:
+                return max(self._shelved(), *entries.values(), key=_version), end
+        return max(entries.values(), key=_version), end
+
+    def _entries(self, offset: int, end: int) -> dict[int, Entry]:
+        entries = {}
+        while offset < end:
+            reply = admin.pulled(
+                self._channel.wait(admin.pull(self._channel, self._group, self._topic, 0, offset))
+            )
+            for stored in codec.decode(reply.body):
+                if stored.offset < end:
+                    entries[stored.offset] = self._decode(stored.record.body)
+            # An entry can be pulled a moment after it is confirmed.
+            if (following := int(reply.fields["nextBeginOffset"])) <= offset:
+                self._cluster.pause(0.001, "RocketMQ is far behind in indexing its log")
+            offset = max(offset, following)
+        return entries
+
+    def _decode(self, data: bytes) -> Entry:
+        try:
+            return Entry(*json.loads(zlib.decompress(data)))
+        except (zlib.error, ValueError, TypeError):
+            raise Refused(f"the RocketMQ topic {self._topic!r} holds something that is no note") from None
+
+    def _shelved(self) -> Entry:
+        entries = [self._decode(data) for shelf in self._shelves if (data := shelf.load())]
+        return max(entries, key=_version, default=Entry())
+
+    def append(self, home: str, text: str) -> bool:
+        """False if another writer came first."""
+        entry = Entry(self.newest.version + 1, self._end, home, text)
+        if (reply := self._send(entry)).status == Status.NO_GROUP:
+            admin.require_group(self._channel, self._group, self._topic)
+            reply = self._send(entry)
+        offset = int((reply if reply.status in sending.STORED_WEAKLY else reply.ok()).fields["queueOffset"])
+        entries = self._entries(min(entry.seen, offset), offset + 1)
+        if any(other.version >= entry.version for at, other in entries.items() if at < offset):
+            return False
+        self._shelve(entry)
+        return True
+
+    def _send(self, entry: Entry) -> Reply:
+        [batch] = sending.batches([Record(new_id(), entry.encode(), published_at=now_ms())], [0])
+        return self._channel.wait(batch.send(self._channel, self._topic, 0))
+
+    def _shelve(self, entry: Entry) -> None:
+        while True:
+            self._shelves[entry.version % len(_SHELVES)].store(entry.encode(), entry.version)
+            newest, end = self._read()
+            # A slow writer may just have written over a later version.
+            if newest.version < entry.version + len(_SHELVES):
+                break
+            entry = newest
+        # Or the broker's tools would show the log as the group's backlog.
+        admin.set_offset(self._channel, self._group, self._topic, 0, end)
+
+
+def _version(entry: Entry) -> int:
+    """With this key, `max` gives the first entry of the highest version."""
+    return entry.version
