@@ -1,5 +1,6 @@
 """Records survive each encoding. The literal values pin what is stored: old messages outlive a release."""
 
+import gzip
 import struct
 import zlib
 from dataclasses import replace
@@ -169,6 +170,14 @@ def test_activemq_state_holds_under_the_ids_that_the_broker_gives_our_message(id
 def test_text_message_is_utf_8_whatever_its_sender_declared():
     record = activemq.decode({"content-type": "text/xml; charset=GBK; a=b"}, "茶".encode())
     assert record.content_type == "text/xml; charset=utf-8; a=b"
+
+
+@pytest.mark.parametrize(("encoding", "compress"), [("gzip", gzip.compress), ("deflate, GBK", zlib.compress)])
+def test_a_copied_compression_applies_only_to_a_compressed_body(encoding, compress):
+    headers = {"content_encoding": encoding}
+    fields, _ = sealed(Record("i", compress(b"ask"), headers=headers, published_at=1))
+    assert wire.unpack(Record("new", compress(b"answer")), fields).headers == headers
+    assert wire.unpack(Record("new", b'{"answer": 1}'), fields).headers == {}
 
 
 def test_a_record_with_no_id_keeps_its_state():

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from itertools import chain
 from zlib import crc32
 
+from unimq._model.content import ENCODING, lacks_compression
 from unimq.record import Record, time_or_zero
 
 SEAL = "unimq_seal"
@@ -146,6 +147,8 @@ def _disown(record: Record, native: Record, seal: str) -> None:
             setattr(native, name, getattr(record, name))
     for name in chain(_TEXT.values(), _NUMBERS.values()):
         setattr(record, name, getattr(native, name))
+    if lacks_compression(record.body, record.headers.get(ENCODING, "")):
+        del record.headers[ENCODING]
 
 
 def _take_all(record: Record, fields: Mapping[str, str]) -> Record:

@@ -14,6 +14,7 @@ ENCODING = "content_encoding"
 MAX_INFLATED = 64_000_000
 
 _GZIP_START = b"\x1f\x8b"
+_GLANCE = 4096
 _COMPRESSIONS = {"gzip": "gzip", "x-gzip": "gzip", "deflate": "deflate"}
 _UNCHANGED = frozenset({"identity", "binary", "7bit", "8bit"})
 #: Python turns bytes into text with these too.
@@ -99,6 +100,19 @@ def misreads(body: bytes, text: str, content_type: str, encoding: str) -> bool:
     except InvalidBody:
         return False
     return bool(how.compressions) or body.decode(how.charset, "replace") != text
+
+
+def lacks_compression(body: bytes, encoding: str) -> bool:
+    """Whether `encoding` names a compression that the body plainly does not have. Only its start is read."""
+    try:
+        if not declared(None, encoding).compressions or body.startswith(_GZIP_START):
+            return False
+        _undeflate(body, _GLANCE)
+    except InvalidBody:
+        return False
+    except (EOFError, zlib.error):
+        return True
+    return False
 
 
 def _inflate(body: bytes, compressions: tuple[str, ...]) -> bytes:
