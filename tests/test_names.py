@@ -102,6 +102,15 @@ def test_a_rabbitmq_wait_is_at_most_250_ms_late_and_covers_half_of_what_remains(
     assert ms / 2 <= rabbitmq.wait_for(ms) <= ms + 250
 
 
+@given(remaining(rabbitmq.WAITS))
+@example(1)
+@example(MAX_DELAY * 1000)
+def test_rabbitmq_waits_all_differ_and_add_up_to_at_most_250_ms_more_than_what_remains(ms):
+    waits = rabbitmq.waits_for(ms)
+    assert waits == [wait for wait in reversed(rabbitmq.WAITS) if wait in waits]
+    assert ms <= sum(waits) <= ms + 250
+
+
 @given(remaining([wait * 1000 for wait in activemq.WAITS]))
 @example(7899)
 def test_an_activemq_wait_is_at_most_100_ms_late_and_covers_a_tenth_of_what_remains(ms):

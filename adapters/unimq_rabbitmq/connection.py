@@ -1,7 +1,6 @@
 """The port, on RabbitMQ."""
 
-import time
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -15,21 +14,21 @@ from unimq.port import (
     Delivery,
     Depth,
     Endpoint,
+    Loss,
     Missing,
     Refused,
     TakeWaiting,
     Wanted,
     steady_time,
 )
-from unimq.record import Record, now_ms
-from unimq_rabbitmq import codec, names, notes, topology
+from unimq.record import Record
+from unimq_rabbitmq import dropped, names, notes, topology, waiting
 from unimq_rabbitmq.reader import WIDEST, Reader
+from unimq_rabbitmq.sender import Sender
 from unimq_rabbitmq.session import Session
-from unimq_rabbitmq.writer import Writer
 
 #: Fixed for the same reason as ORDERED_WINDOW.
 _PEEK_WINDOWS = (100, 1000, 10_000, WIDEST)
-_WAITING_AT_ONCE = 500
 _TALLY_LIFE_MS = 24 * 3600 * 1000
 
 
@@ -37,8 +36,8 @@ class RabbitMQConnection(Connection):
     def __init__(self, endpoint: Endpoint, deadline: Deadline) -> None:
         super().__init__(endpoint, deadline)
         self.session = Session(endpoint, deadline)
-        self._writer: Writer | None = None
-        self._wait_queues: set[str] = set()
+        self._sender = Sender(self.session)
+        self._drops: dropped.Watch | None = None
         self._subscription: tuple[Address, Reader] | None = None
         self._bound_at = steady_time()
 
@@ -58,52 +57,10 @@ class RabbitMQConnection(Connection):
         topology.delete(self.session, address)
 
     def send(self, address: Address, records: Sequence[Record]) -> Mapping[int, Refused]:
-        # A topic's delayed message goes out at once, and waits in each group's own wait queues.
-        if address.kind == "topic":
-            return self._publish(
-                names.exchange(address), ((r.key, *codec.encode(r, routed_by_key=True)) for r in records)
-            )
-        queue = names.queue(address)
-        places = [self._wait_queue(address, r.due) or queue if r.due else queue for r in records]
-        end = steady_time() + min(topology.TO_START, self.deadline.left / 2)
-        try:
-            while True:
-                encoded = (codec.encode(r, routed_by_key=False) for r in records)
-                refused = self._publish("", ((p, *e) for p, e in zip(places, encoded, strict=True)))
-                # An empty queue that takes nothing may be one that another client is still creating.
-                if len(refused) < len(records) or self._ready(places[0]) or steady_time() > end:
-                    return refused
-                time.sleep(0.05)
-        except Missing:
-            self._wait_queues.clear()
-            raise
-
-    def _ready(self, queue: str) -> int:
-        return int(self.session.call("queue_declare", queue, passive=True).message_count)
-
-    def _wait_queue(self, address: Address, due: int) -> str | None:
-        if (remaining := due - now_ms()) <= 0:
-            return None
-        wait = names.wait_for(remaining)
-        name = names.wait_queue(address, wait)
-        if name not in self._wait_queues:
-            topology.declare_wait(self.session, address, wait)
-            self._wait_queues.add(name)
-        return name
-
-    def _publish(
-        self, exchange: str, messages: Iterable[tuple[str, BasicProperties, bytes]]
-    ) -> dict[int, Refused]:
-        return self._open_writer().publish(exchange, messages)
-
-    def _open_writer(self) -> Writer:
-        self.session.check()
-        if not self._writer or not self._writer.channel.pika.is_open:
-            self._writer = Writer(self.session)
-        return self._writer
+        return self._sender.send(address, records)
 
     def count(self, address: Address, wanted: Wanted | None) -> Depth:
-        return Depth(self._ready(names.queue(address)), "at most" if wanted else "exactly")
+        return Depth(self.session.ready(names.queue(address)), "at most" if wanted else "exactly")
 
     def browse(self, address: Address, limit: int) -> list[Record]:
         if not (count := self.count(address, None)):
@@ -134,21 +91,14 @@ class RabbitMQConnection(Connection):
         return _PEEK_WINDOWS[level]
 
     def take_waiting(self, address: Address, take: TakeWaiting) -> int:
-        for wait in names.WAITS:
-            queue = names.wait_queue(address, wait)
-            with suppress(Missing):
-                if self._ready(queue):
-                    reader = Reader(self.session, queue)
-                    reader.widen(_WAITING_AT_ONCE)
-                    for deliveries in reader.until_silence():
-                        take([delivery.record for delivery in deliveries])
-                        reader.ack([delivery.receipt for delivery in deliveries])
-                    reader.close()
+        if address.kind == "group":
+            waiting.take_share(self.session, address, take, self._sender)
+        waiting.take_own(self.session, address, take)
         return int(self.session.call("queue_declare", names.queue(address), passive=True).consumer_count)
 
     def tally(self, address: Address, token: str) -> int:
         """The count is the length of a queue that removes itself."""
-        arguments = {"x-queue-type": "classic", "x-expires": _TALLY_LIFE_MS}
+        arguments = topology.CLASSIC | {"x-expires": _TALLY_LIFE_MS}
         answer = self.session.call(
             "queue_declare", names.tally_queue(token), durable=True, arguments=arguments
         )
@@ -156,7 +106,7 @@ class RabbitMQConnection(Connection):
 
     def set_tally(self, address: Address, token: str, count: int) -> None:
         if count:
-            self._publish("", [(names.tally_queue(token), BasicProperties(), b"")])
+            self._sender.writer().publish("", [(names.tally_queue(token), BasicProperties(), b"")])
         else:
             self.session.call("queue_delete", names.tally_queue(token))
 
@@ -164,11 +114,14 @@ class RabbitMQConnection(Connection):
         return notes.read(self.session, address)
 
     def update_note(self, address: Address, change: Callable[[str], str]) -> None:
-        notes.update(self.session, self._open_writer(), address, change)
+        notes.update(self.session, self._sender.writer(), address, change)
 
     def subscribe(self, address: Address, prefetch: int) -> None:
         if address.kind == "broadcast":
-            queue = self.session.call("queue_declare", "", exclusive=True, auto_delete=True).queue
+            queue = names.broadcast_queue(address)
+            self.session.call(
+                "queue_declare", queue, exclusive=True, auto_delete=True, arguments=topology.CLASSIC
+            )
             topology.bind(self.session, address, queue)
         else:
             queue = names.queue(address)
@@ -187,7 +140,26 @@ class RabbitMQConnection(Connection):
             if address.kind != "queue" and not address.dead:
                 with suppress(Refused):
                     topology.bind(self.session, address, reader.queue)
-        return reader.fetch(timeout)
+        if self._drops:
+            self._drops.look()
+        deliveries = reader.fetch(0 if self._drops and self._drops.found else timeout)
+        if reader.taken_by:
+            moved = {tag for tag, groups in reader.taken_by.items() if address.group in groups}
+            reader.taken_by.clear()
+            reader.ack([delivery.receipt for delivery in deliveries if delivery.receipt in moved])
+            return [delivery for delivery in deliveries if delivery.receipt not in moved]
+        return deliveries
+
+    def losses(self) -> Sequence[Loss]:
+        assert self._subscription
+        address, _ = self._subscription
+        if not self._drops:
+            # Only from now on, because to look is to use up what a reader that never asks would not report.
+            if address.kind != "broadcast":
+                self._drops = dropped.Watch(self.session, address, self.endpoint.patience)
+            return ()
+        found, self._drops.found = self._drops.found, []
+        return found
 
     def ack(self, receipts: Sequence[Any]) -> None:
         assert self._subscription

@@ -1,10 +1,12 @@
 """What `unimq doctor` checks on RabbitMQ. AMQP shows few of a broker's settings."""
 
-import re
 from collections.abc import Iterator
 
 from unimq.diagnostics import Finding, setting, unseen
+from unimq.port import Missing, Refused
+from unimq_rabbitmq import dropped, names
 from unimq_rabbitmq.connection import RabbitMQConnection
+from unimq_rabbitmq.session import Down
 
 #: A message's properties must fit in one frame, and ours stay below this.
 _LEAST_FRAME = 32_768
@@ -16,7 +18,7 @@ def checks(connection: RabbitMQConnection) -> Iterator[Finding]:
     yield setting(
         "RabbitMQ version",
         version,
-        [int(number) for number in re.findall(r"\d+", version)] >= [3, 10],
+        connection.session.is_at_least(3, 10),
         "before 3.10, a restart can lose delayed messages and retries",
         "Upgrade to 3.10 or later",
     )
@@ -29,7 +31,8 @@ def checks(connection: RabbitMQConnection) -> Iterator[Finding]:
     )
     yield unseen(
         "consumer_timeout",
-        "A message that is held longer, 30 minutes by default, is delivered again",
+        "A message that is held longer is delivered again. It is 30 minutes by default before 3.12, and on "
+        "a queue that unimq did not create or created in format 1",
         "In rabbitmq.conf, keep it above the time that a consumer needs for all that it prefetches",
     )
     yield unseen(
@@ -42,8 +45,29 @@ def checks(connection: RabbitMQConnection) -> Iterator[Finding]:
         "A retry or delay that falls due as the broker starts can be late by this much: 3 minutes by default",
         "Lower it for the application rabbit in advanced.config, such as to 10000",
     )
+    yield _dropped(connection)
     yield unseen(
         "policies",
-        "One with max-length, message-ttl, expires or delivery-limit drops messages",
-        "See that none in `rabbitmqctl list_policies` or `list_operator_policies` matches unimq's queues",
+        "On a queue that unimq did not create or created in format 1, one with max-length, message-ttl or "
+        "delivery-limit drops messages unnoticed. One with expires deletes any queue",
+        dropped.REMEDY,
+    )
+
+
+def _dropped(connection: RabbitMQConnection) -> Finding:
+    check = "dropped messages"
+    try:
+        count = connection.session.ready(names.ALL_DROPPED)
+    except Missing:
+        count = 0
+    except (Down, Refused) as error:
+        return Finding(check, "not checked", str(error), f"See that the queue {names.ALL_DROPPED} is empty")
+    if not count:
+        return Finding(check, "ok", "none in the last week")
+    return Finding(
+        check,
+        "failed",
+        f"a policy made RabbitMQ drop at least {count} in the last week",
+        f"{dropped.REMEDY}. The queue {names.ALL_DROPPED} has copies, each with its queue's name as its "
+        "routing key. Purge it to clear this",
     )

@@ -1,11 +1,29 @@
 """The names of unimq's objects on RabbitMQ. They are a stored format."""
 
+from typing import NamedTuple
+
 from unimq.port import Address
 from unimq.record import new_id
 
 #: Each wait queue's TTL in milliseconds, up to about 24 days.
 WAITS = tuple(125 << power for power in range(25))
 _TOLERATED_LATENESS_MS = 250
+ALL_DROPPED = "unimq.dropped"
+#: Starts the name of each header that says where a delayed message goes after one hop.
+AFTER = "unimq_after_"
+#: The header with the groups that `unimq move` has taken a topic's delayed message for.
+TAKEN_BY = "unimq_taken_by"
+
+
+class WayOut(NamedTuple):
+    """The exchanges and queues between a topic's wait queues and its own exchange."""
+
+    due: str
+    gate: str
+    detour: str
+    release: str
+    forward: str
+    sink: str
 
 
 def exchange(address: Address) -> str:
@@ -19,8 +37,44 @@ def queue(address: Address) -> str:
     return f"unimq.queue:{address.path}" if address.path.startswith("amq.") else address.path
 
 
+def broadcast_queue(address: Address) -> str:
+    return f"unimq.broadcast:{address.name}/{new_id()}"
+
+
+def waiter(address: Address) -> str:
+    """A topic and a queue can have the same name."""
+    return f"{address.name}/" if address.kind == "topic" else address.path
+
+
 def wait_queue(address: Address, wait_ms: int) -> str:
-    return f"unimq.wait.{wait_ms}:{address.path}"
+    return f"unimq.wait.{wait_ms}:{waiter(address)}"
+
+
+def hop(address: Address, wait_ms: int) -> str:
+    """A queue, and the exchange after it. Hop 0 is only the exchange to publish to."""
+    return f"unimq.hop.{wait_ms}:{waiter(address)}"
+
+
+def holding_queues(address: Address) -> list[str]:
+    """All that a delayed message can be in, in the order in which it would pass them."""
+    kinds = [wait_queue] if address.kind == "group" else [hop, wait_queue]
+    return [kind(address, wait) for wait in reversed(WAITS) for kind in kinds]
+
+
+def way_out(topic: Address) -> WayOut:
+    return WayOut(*(f"unimq.{role}:{waiter(topic)}" for role in WayOut._fields))
+
+
+def lock(topic: Address) -> str:
+    return f"unimq.lock:{waiter(topic)}"
+
+
+def dropped_exchange(address: Address) -> str:
+    return f"unimq.dropped:{address.path}"
+
+
+def dropped_queue(address: Address) -> str:
+    return f"unimq.dropped:{queue(address)}"
 
 
 def tally_queue(token: str) -> str:
@@ -47,3 +101,12 @@ def wait_for(remaining_ms: int) -> int:
     if covering and covering - remaining_ms <= _TOLERATED_LATENESS_MS:
         return covering
     return max(wait for wait in WAITS if wait <= remaining_ms)
+
+
+def waits_for(remaining_ms: int) -> list[int]:
+    """The fewest different waits, longest first, whose sum is not early and barely late."""
+    unit = WAITS[0]
+    remaining_ms = min(remaining_ms, sum(WAITS) - _TOLERATED_LATENESS_MS)
+    sums = range(-(-remaining_ms // unit), (remaining_ms + _TOLERATED_LATENESS_MS) // unit + 1)
+    units = min(sums, key=int.bit_count)
+    return [wait for wait in reversed(WAITS) if units & wait // unit]

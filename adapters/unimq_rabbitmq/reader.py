@@ -3,9 +3,9 @@
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from unimq.port import Delivery, Error, Unavailable, steady_time
-from unimq_rabbitmq import codec
-from unimq_rabbitmq.session import Channel, Session
+from unimq.port import Delivery, Error, Missing, Unavailable, steady_time
+from unimq_rabbitmq import codec, names
+from unimq_rabbitmq.session import HELD_TOO_LONG, Channel, Session
 
 WIDEST = 65_535
 
@@ -15,6 +15,8 @@ class Reader:
         self.queue = queue
         self.window = 0
         self.arrived: list[Delivery] = []
+        #: By receipt, for the few messages that `unimq move` has taken for some groups.
+        self.taken_by: dict[int, set[str]] = {}
         self._session = session
         self._cancelled = False
         self._fetched_through = self._settled_through = 0
@@ -36,8 +38,17 @@ class Reader:
         self.window += by
 
     def _on_message(self, method: Any, properties: Any, body: bytes) -> None:
+        if properties.headers and "unimq_due" in properties.headers:
+            self._remove_route(method, properties.headers)
         record = codec.decode(method, properties, body)
         self.arrived.append(Delivery(record, method.delivery_tag, method.redelivered))
+
+    def _remove_route(self, method: Any, headers: dict[Any, Any]) -> None:
+        for name in [name for name in headers if str(name).startswith(names.AFTER)]:
+            del headers[name]
+        # Only the exchanges that delay a topic's messages end in a slash. From any other, it is a stray copy.
+        if (groups := headers.pop(names.TAKEN_BY, None)) and str(method.exchange).endswith("/"):
+            self.taken_by[method.delivery_tag] = set(str(groups).split())
 
     def _on_frames(self, frame: Any, header: Any, body: bytes) -> None:
         self._on_message(frame.method, header.properties, body)
@@ -91,7 +102,17 @@ class Reader:
         except Error as error:
             raise Unavailable(str(error)) from None
         if self._cancelled:
-            raise Unavailable(f"the queue {self.queue!r} was deleted")
+            raise Unavailable(self._why_cancelled())
+
+    def _why_cancelled(self) -> str:
+        """The cancel gives no cause. Before 4.3, `consumer_timeout` closes the channel instead."""
+        try:
+            self.census()
+        except Missing:
+            return f"the queue {self.queue!r} was deleted"
+        if self._session.is_at_least(4, 3) and self._unsettled():
+            return HELD_TOO_LONG
+        return f"the queue {self.queue!r} was deleted and declared again, or its node was lost"
 
     def ack(self, tags: Sequence[int]) -> None:
         """One frame covers every tag that has no unacknowledged one before it."""

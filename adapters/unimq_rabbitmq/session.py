@@ -1,6 +1,7 @@
 """A pika `SelectConnection` whose loop is turned by the thread that waits on it."""
 
 import math
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -13,7 +14,7 @@ from unimq import net
 from unimq.port import Deadline, Endpoint, Error, Missing, Refused, Unavailable, steady_time
 from unimq_rabbitmq.shortcuts import QuickConnection
 
-_ACCESS_REFUSED, _NOT_FOUND, _PRECONDITION_FAILED = 403, 404, 406
+_ACCESS_REFUSED, _NOT_FOUND, _RESOURCE_LOCKED, _PRECONDITION_FAILED = 403, 404, 405, 406
 _NOT_AMQP = (
     pika.exceptions.IncompatibleProtocolError,
     pika.exceptions.FrameTooLargeError,
@@ -21,10 +22,22 @@ _NOT_AMQP = (
 )
 #: The most that RabbitMQ can be set to accept.
 _LARGEST_BODY = 512 * 1024 * 1024
+HELD_TOO_LONG = (
+    "RabbitMQ took back a message that was held for longer than its consumer_timeout. "
+    "Raise that, or the policy consumer-timeout"
+)
 
 
 class Mismatch(Refused):
     """The object exists with other settings."""
+
+
+class Locked(Unavailable):
+    """Another connection has that exclusive queue."""
+
+
+class Down(Unavailable):
+    """The queue exists, but on a node that is down."""
 
 
 def _nothing() -> None:
@@ -58,6 +71,12 @@ class Channel:
             text = f"RabbitMQ said: {reason.reply_text}"
             if reason.reply_code == _NOT_FOUND and reason.reply_text.startswith("NOT_FOUND - no "):
                 raise Missing(text)
+            if reason.reply_code == _NOT_FOUND:
+                raise Down(text)
+            if reason.reply_code == _RESOURCE_LOCKED:
+                raise Locked(text)
+            if reason.reply_code == _PRECONDITION_FAILED and "acknowledgement on channel" in text:
+                raise Unavailable(f"{HELD_TOO_LONG}. {text}")
             if reason.reply_code == _PRECONDITION_FAILED and "inequivalent arg" in text:
                 raise Mismatch(text)
             if reason.reply_code in (_ACCESS_REFUSED, _PRECONDITION_FAILED):
@@ -116,6 +135,9 @@ class Session:
     def version(self) -> str:
         return str(self.connection.server_properties.get("version", "unknown"))
 
+    def is_at_least(self, *version: int) -> bool:
+        return tuple(map(int, re.findall(r"\d+", self.version))) >= version
+
     def _on_blocked(self, _: object, frame: Any) -> None:
         self._blocked_by = getattr(frame.method, "reason", "")
 
@@ -147,6 +169,10 @@ class Session:
         if not self._commands or not self._commands.pika.is_open:
             self._commands = Channel(self)
         return self._commands.call(method, *args, **options)
+
+    def ready(self, queue: str) -> int:
+        """How many of its messages no consumer has."""
+        return int(self.call("queue_declare", queue, passive=True).message_count)
 
     def wait(self, done: Callable[[], object]) -> None:
         while not done():

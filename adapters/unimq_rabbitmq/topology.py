@@ -5,14 +5,30 @@ from contextlib import suppress
 from typing import Any
 
 from unimq.port import Address, ConfigError, Missing, Refused, Unsupported
-from unimq_rabbitmq import names
-from unimq_rabbitmq.session import Mismatch, Session
+from unimq_rabbitmq import dropped, names
+from unimq_rabbitmq.session import Down, Mismatch, Session
 
 #: How long a new quorum queue can exist without working.
 TO_START = 2.0
 # With no limit, 4.x drops a message at its 21st delivery and 3.10 returns it out of order.
-_QUORUM = {"x-queue-type": "quorum", "x-delivery-limit": 2**31 - 1}
+QUORUM = {"x-queue-type": "quorum", "x-delivery-limit": 2**31 - 1}
+CLASSIC = {"x-queue-type": "classic"}
 _ORDERED = "x-single-active-consumer"
+
+
+def _arguments(address: Address) -> dict[str, Any]:
+    return (
+        _format_1_arguments(address)
+        | dropped.arguments(address)
+        # Under a policy with a length limit, the default is to drop the oldest message.
+        | {"x-overflow": "reject-publish"}
+        # From 3.12 this replaces the default of 30 minutes, after which a running message is repeated.
+        | {"x-consumer-timeout": 2**31 - 1}
+    )
+
+
+def _format_1_arguments(address: Address) -> dict[str, Any]:
+    return QUORUM | ({_ORDERED: True} if address.ordered and not address.dead else {})
 
 
 def declare(session: Session, address: Address) -> None:
@@ -20,23 +36,49 @@ def declare(session: Session, address: Address) -> None:
         declare_exchange(session, address)
         return
     name = names.queue(address)
-    arguments = _QUORUM | ({_ORDERED: True} if address.ordered else {})
-    _create_missing(session, {names.queue(address.dead_letters): _QUORUM, name: arguments})
+    queues = {names.queue(each): _arguments(each) for each in (address.dead_letters, address)}
+    if missing := _missing(session, queues):
+        dropped.declare(session, address)
+        _create(session, missing)
     try:
-        session.call("queue_declare", name, durable=True, arguments=arguments)
-    except Mismatch as mismatch:
-        # Anything else about a queue that someone else declared is used as it is.
-        if address.ordered or _ORDERED in str(mismatch):
-            raise ConfigError(
-                f"{address} exists and cannot be used with ordered={address.ordered}. "
-                f"Use the other value, or delete it first. {mismatch}"
-            ) from None
+        _check_order(session, address)
     except Refused:
         # A user who may not configure can use the queue, but cannot ask how it is set up.
         if address.ordered:
             raise
     if address.kind == "group":
         bind(session, address, name)
+
+
+def _check_order(session: Session, address: Address) -> None:
+    """The broker names only the first argument that differs, so each set that we may have used is tried."""
+    mismatches = []
+    for arguments in (_arguments(address), _format_1_arguments(address)):
+        try:
+            session.call("queue_declare", names.queue(address), durable=True, arguments=arguments)
+            return
+        except Mismatch as mismatch:
+            mismatches.append(str(mismatch))
+    about_order = [text for text in mismatches if _ORDERED in text]
+    # Anything else about a queue that someone else declared is used as it is.
+    if address.ordered or about_order:
+        raise ConfigError(
+            f"{address} exists and cannot be used with ordered={address.ordered}. "
+            f"Use the other value, or delete it first. {(about_order or mismatches)[-1]}"
+        )
+
+
+def ensure_exchange(session: Session, name: str, kind: str, fallback: str = "") -> None:
+    """`fallback` is the exchange for what no binding takes."""
+    try:
+        arguments = {"alternate-exchange": fallback} if fallback else {}
+        session.call("exchange_declare", name, kind, durable=True, arguments=arguments)
+    except Refused as refusal:
+        # A user who may not configure can use what exists.
+        try:
+            session.call("exchange_declare", name, passive=True)
+        except Missing:
+            raise refusal from None
 
 
 def declare_exchange(session: Session, address: Address) -> None:
@@ -62,47 +104,65 @@ def bind(session: Session, address: Address, queue: str) -> None:
         session.call("queue_bind", queue, exchange, key)
 
 
-def declare_wait(session: Session, address: Address, wait_ms: int) -> None:
-    arguments = {
-        "x-message-ttl": wait_ms,
-        "x-dead-letter-exchange": "",
-        "x-dead-letter-routing-key": names.queue(address),
-        # Without these two, a restart loses the messages that fall due during it.
-        "x-dead-letter-strategy": "at-least-once",
-        "x-overflow": "reject-publish",
-    }
-    _create_missing(session, {names.wait_queue(address, wait_ms): _QUORUM | arguments})
-
-
 def declare_note(session: Session, address: Address) -> None:
-    _create_missing(session, {names.note_queue(address): _QUORUM | {_ORDERED: True}})
+    create_missing(session, {names.note_queue(address): QUORUM | {_ORDERED: True}})
 
 
-def _create_missing(session: Session, queues: dict[str, dict[str, Any]]) -> None:
-    created = ""
+def create_missing(session: Session, queues: dict[str, dict[str, Any]]) -> bool:
+    """Whether any was."""
+    if missing := _missing(session, queues):
+        _create(session, missing)
+    return bool(missing)
+
+
+def _missing(session: Session, queues: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    missing = {}
     for name, arguments in queues.items():
         try:
             session.call("queue_declare", name, passive=True)
         except Missing:
-            with suppress(Mismatch):
-                session.call("queue_declare", name, durable=True, arguments=arguments)
-            created = name
-    if created:
-        # For some seconds, kill -9 makes 3.10 forget the newest quorum queue and its confirmed
-        # messages. Declaring a newer one ends that at once.
-        scratch = names.scratch_queue(created)
-        with suppress(Refused, Missing):
-            session.call("queue_declare", scratch, durable=True, arguments=_QUORUM | {"x-expires": 60_000})
-            session.call("queue_delete", scratch)
+            missing[name] = arguments
+    return missing
+
+
+def _create(session: Session, queues: dict[str, dict[str, Any]]) -> None:
+    for name, arguments in queues.items():
+        with suppress(Mismatch):
+            session.call("queue_declare", name, durable=True, arguments=arguments)
+    # For some seconds, kill -9 makes the broker forget the newest quorum queue and its confirmed
+    # messages. Declaring a newer one ends that at once.
+    scratch = names.scratch_queue(name)
+    with suppress(Refused, Missing):
+        session.call("queue_declare", scratch, durable=True, arguments=QUORUM | {"x-expires": 60_000})
+        session.call("queue_delete", scratch)
 
 
 def delete(session: Session, address: Address) -> None:
+    _delete_delays(session, address)
     if address.kind == "topic":
         session.call("exchange_delete", names.exchange(address))
         return
-    waits = [names.wait_queue(address, wait) for wait in names.WAITS]
-    for name in (*waits, names.note_queue(address), names.queue(address), names.queue(address.dead_letters)):
+    both = address.source, address.dead_letters
+    for name in (names.note_queue(address), *map(names.queue, both)):
         session.call("queue_delete", name)
+    session.call("exchange_delete", names.dropped_exchange(address))
+    for name in map(names.dropped_queue, both):
+        with suppress(Down):
+            session.call("queue_delete", name)
     # It expires by itself, so a user who may not remove it can still delete the source.
     with suppress(Refused):
         session.call("queue_delete", names.tally_queue(names.peek_token(address)))
+
+
+def _delete_delays(session: Session, address: Address) -> None:
+    queues, exchanges = names.holding_queues(address), []
+    if address.kind != "group":
+        exchanges = [names.hop(address, wait) for wait in (0, *names.WAITS)]
+    if address.kind == "topic":
+        way = names.way_out(address)
+        queues += [way.detour, way.sink]
+        exchanges += [way.due, way.gate, way.detour, way.release, way.forward]
+    for name in queues:
+        session.call("queue_delete", name)
+    for name in exchanges:
+        session.call("exchange_delete", name)

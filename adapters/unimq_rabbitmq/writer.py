@@ -9,6 +9,8 @@ from pika.spec import Basic, BasicProperties
 from unimq.port import Missing, Refused
 from unimq_rabbitmq.session import Channel, Session
 
+#: A routing key, properties and a body.
+Outgoing = tuple[str, BasicProperties, bytes]
 #: So that the broker works on the start of a batch while the rest is encoded.
 _FLUSH_EVERY = 50
 
@@ -26,7 +28,7 @@ class Writer:
         session.connection.writers[self.channel.pika.channel_number] = self._on_confirm
 
     def _on_return(self, _: object, method: Any, *__: object) -> None:
-        self._returned_from = method.routing_key
+        self._returned_from = f"behind {method.exchange!r}" if method.exchange else repr(method.routing_key)
 
     def _on_confirm(self, frame: Any) -> None:
         last = frame.method.delivery_tag
@@ -36,7 +38,7 @@ class Writer:
             self._refused += tags
 
     def publish(
-        self, exchange: str, messages: Iterable[tuple[str, BasicProperties, bytes]]
+        self, exchange: str, messages: Iterable[Outgoing], mandatory: bool = True
     ) -> dict[int, Refused]:
         self.channel.check()
         first, self._refused, self._returned_from = self._sent + 1, [], ""
@@ -45,14 +47,13 @@ class Writer:
             if self._sent >= first:
                 self._session.turn(0)
                 self.channel.check()
-            # A topic may drop what nobody wants, but a queue that is gone must be noticed.
-            frames = [marshal(exchange, key, body, about, not exchange) for key, about, body in some]
+            frames = [marshal(exchange, key, body, about, mandatory) for key, about, body in some]
             self._session.connection.write(b"".join(chain.from_iterable(frames)))
             self._unconfirmed.update(range(self._sent + 1, self._sent + 1 + len(some)))
             self._sent += len(some)
         self.channel.wait(lambda: not self._unconfirmed)
         if self._returned_from:
-            raise Missing(f"the queue {self._returned_from!r} does not exist")
+            raise Missing(f"the queue {self._returned_from} does not exist")
         return {
             tag - first: Refused("RabbitMQ refused the message. A queue may be at its length limit")
             for tag in self._refused
