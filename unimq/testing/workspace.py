@@ -9,10 +9,12 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from unimq import Closed, ConfigError, Unavailable
+from unimq.port import Deadline
 
 Command = Sequence[str | Path]
 
@@ -72,12 +74,11 @@ class Process:
 
     def relaunch(self) -> None:
         """Run the program again, once it has ended."""
-        try:
-            self._child.wait(SHUTDOWN_TIMEOUT)
-        except subprocess.TimeoutExpired:
-            raise Unavailable(
-                f"{self.name} still runs {SHUTDOWN_TIMEOUT} s after SIGTERM. Use kill() to end it"
-            ) from None
+        # A wait with a timeout would never end in a test that freezes the time.
+        deadline = Deadline(SHUTDOWN_TIMEOUT)
+        problem = f"{self.name} still runs {SHUTDOWN_TIMEOUT} s after SIGTERM. Use kill() to end it"
+        while self._child.poll() is None:
+            time.sleep(min(0.02, deadline.slice(problem)))
         self._child = self._workspace.spawn(self._command, self._env, self.log)
 
     def log_tail(self) -> str:
