@@ -15,6 +15,7 @@ from unimq.admin import Admin
 from unimq.port import Address, Deadline, Missing
 from unimq.testing import Inbox, LocalServer, Options, eventually, java, start
 from unimq.testing.cleanup import remove
+from unimq_activemq import names, notes
 from unimq_activemq.server import ActiveMQServer
 from unimq_contract.support import dead, fail, listen, until_marker
 from unimq_pytest import shared_servers
@@ -142,6 +143,19 @@ def test_everything_works_with_the_documented_rights(request, server, login, cap
     assert set(re.findall(r"not authorized to .*?: (\S+)", (server.folder / "activemq.log").read_text())) == {
         "queue://others"
     }
+
+
+def test_note_that_nobody_updates_is_rewritten_by_another_writer(login, monkeypatch):
+    def stored(connection):
+        bodies = []
+        connection.session.browse(names.note_queue(idle), lambda _, body: bodies.append(body))
+        return bodies
+
+    idle, busy = Address("group", "idle", "g"), Address("queue", "busy")
+    login("app").call(lambda connection: connection.update_note(idle, lambda _: "kept"))
+    monkeypatch.setattr(notes, "IDLE", 0)
+    admin = login("app")
+    eventually(lambda: admin.call(lambda it: it.update_note(busy, str) or stored(it) == [b"2\nkept"]))
 
 
 def test_group_that_no_virtual_topic_feeds_is_refused_and_nobody_sees_the_probe(login, foreign):

@@ -160,21 +160,32 @@ def test_missing_target_is_made_like_its_source_and_a_mistyped_source_makes_noth
     )
 
 
-@pytest.mark.parametrize("typo", ["jbos", "signups/smss"])
-def test_mistyped_activemq_source_makes_nothing_but_an_empty_one_is_moved(url, connect, move, typo):
+def test_mistyped_activemq_source_makes_nothing_but_an_empty_one_is_moved(url, connect, move):
     old, new = url("activemq"), url("rabbitmq")
     connect(old).queue("jobs")
     connect(old).topic("signups").group("sms")
-    for _ in range(2):
+    for typo in ("jbos", "jbos", "signups/smss"):
         process = move(old, new, "jobs", typo, "--unordered")
-        assert repr(typo)[1:] in process.communicate(timeout=60)[1]
+        assert f"{typo}'. Check the name" in process.communicate(timeout=60)[1]
         assert process.returncode == 2
-    for path in ("jobs", typo):
+    for path in ("jobs", "jbos", "signups/smss"):
         with pytest.raises(unimq.ConfigError):
             connect(new).dead_letters(path).depth()
-    real = "signups/sms" if "/" in typo else "jobs"
-    assert counts(move(old, new, real, "--unordered"))[real]["left"] == 0
-    assert connect(new).dead_letters(real).depth() == 0
+    moved = counts(move(old, new, "jobs", "signups/sms", "--unordered"))
+    assert [(line["left"], connect(new).dead_letters(path).depth()) for path, line in moved.items()] == [
+        (0, 0)
+    ] * 2
+
+
+def test_what_was_handled_on_the_old_broker_is_not_handled_again_on_the_new(url, redis_url, connect, move):
+    before, after = (connect(url(broker), redis_url).queue("jobs") for broker in ("activemq", "rabbitmq"))
+    with before.consume(handled := Inbox()):
+        before.publish("once", id="1")
+        handled.wait(1)
+    before.publish_many([Outgoing("once", id="1"), "new"])
+    inbox = listen(after)
+    assert counts(move(url("activemq"), url("rabbitmq"), "jobs"))["jobs"]["messages"] == 2
+    assert until_marker(inbox, after) == ["new"]
 
 
 def test_live_application_switches_twice_under_load_and_loses_nothing(

@@ -38,6 +38,7 @@ class ActiveMQConnection(Connection):
         super().__init__(endpoint, deadline)
         self.session = Session(endpoint, deadline)
         self.destinations: Destinations
+        self._idle_notes = Deadline(notes.IDLE)
         self._subscription: Subscription
 
     def open(self) -> None:
@@ -163,6 +164,11 @@ class ActiveMQConnection(Connection):
 
     def update_note(self, address: Address, change: Callable[[str], str]) -> None:
         notes.Writer(self.session, self.deadline, names.note_queue(address)).update(change)
+        if not self._idle_notes.left:
+            self._idle_notes.reset(notes.IDLE)
+            with suppress(Refused, Unavailable), self.destinations.briefly() as aside:
+                if not notes.renew_idle(aside):
+                    self._idle_notes.reset(0)
 
     def subscribe(self, address: Address, prefetch: int) -> None:
         self.destinations.require(address)

@@ -12,6 +12,7 @@ _TOLERATED_LATENESS_MS = 100
 PROBE_QUEUE = "/queue/unimq.probe:scheduler"
 PROBE_TOPIC = "/topic/VirtualTopic.unimq:probe"
 PROBE_GROUP = "/queue/Consumer.unimq:probe.VirtualTopic.unimq:probe"
+ALL_NOTES = "/queue/unimq.note:.*"
 #: A topic that nobody reads.
 DISCARD = "/topic/unimq.discard"
 #: No queue's name starts with this.
@@ -62,7 +63,8 @@ def tally_queue(address: Address) -> str:
 
 
 def note_queue(address: Address) -> str:
-    return _own("note", address)
+    """The source is a word of its own, so that one pattern finds all notes."""
+    return ALL_NOTES.replace("*", _word(address.path))
 
 
 def _own(role: str, address: Address) -> str:

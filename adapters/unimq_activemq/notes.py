@@ -7,9 +7,12 @@ consumer, and removes all but the newest note, so that no old message pins the b
 from collections.abc import Callable
 
 from unimq.port import Deadline
-from unimq.record import new_id
+from unimq.record import new_id, now_ms
+from unimq_activemq import names
 from unimq_activemq.session import Session
 
+#: In seconds: how often a writer looks for other sources' idle notes, and the age at which it renews them.
+IDLE = 600
 _OPTIONS = {"ack": "client-individual", "activemq.exclusive": "true", "activemq.prefetchSize": 100}
 
 
@@ -28,6 +31,21 @@ def _newest(session: Session, queue: str) -> tuple[int, str]:
 
 def read(session: Session, queue: str) -> str:
     return _newest(session, queue)[1]
+
+
+def renew_idle(session: Session) -> bool:
+    """Write again the notes that nobody updates. Returns whether there was time for all.
+
+    KahaDB keeps the file of an old message, and without ack compaction every later file that acknowledges
+    a message in a kept one. Regular updates make that all of them.
+    """
+    idle: set[str] = set()
+    selector = f"JMSTimestamp < {now_ms() - IDLE * 1000}"
+    session.browse(names.ALL_NOTES, lambda headers, _: idle.add(headers["destination"]), selector=selector)
+    enough = Deadline(0.5)
+    while idle and enough.left:
+        Writer(session, Deadline(1), idle.pop()).update(str)
+    return not idle
 
 
 class Writer:

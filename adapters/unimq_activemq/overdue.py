@@ -3,7 +3,7 @@
 If no consumer of that queue is unimq, nobody else moves them on.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from contextlib import AbstractContextManager, suppress
 
 from unimq.port import Address, Deadline, Endpoint, Refused, Unavailable
@@ -51,8 +51,8 @@ def _release(
     options = _OPTIONS | {"selector": f"unimq_due <= {now_ms()}"}
     subscription = session.subscribe(wait_queues, lambda *frame: arrived.append(frame), options)
     try:
-        session.catch_up()
         session.confirm()
+        _await(session, arrived)
         if arrived:
             with aside() as sender:
                 # The rest waits for the next look, since a send that is cut short may arrive twice.
@@ -65,7 +65,7 @@ def _release(
                     for headers, _ in arrived:
                         session.write("ACK", {"id": headers["ack"]}, receipt=False)
                     arrived.clear()
-                    session.catch_up()
+                    _await(session, arrived)
     except Unavailable:
         return False
     finally:
@@ -73,3 +73,11 @@ def _release(
         session.forget(headers["ack"] for headers, _ in arrived)
         session.confirm()
     return not arrived
+
+
+def _await(session: Session, arrived: Sized) -> None:
+    """The broker loads a page in the background, and only while somebody is subscribed."""
+    loading = Deadline(0.1)
+    while not arrived and loading.left:
+        session.idle(loading.left)
+    session.catch_up()

@@ -87,6 +87,9 @@ class Move:
         returning = Deadline(self._old.call(lambda old: old.time_to_return(self._source)))
         if not self._target_exists():
             self._new.declare(self._target._replace(never_declare=False, ordered=bool(self._ordered)))
+        # Before any message, so that the new broker's consumers drop what the old one's have handled.
+        scopes = self._old.rosters.scopes(self._source, self._old.timeout)
+        self._new.rosters.inherit(self._target, scopes, self._new.timeout)
         if follow:
             self._follow(stop)
         self._drain(stop)
