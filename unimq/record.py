@@ -29,13 +29,17 @@ class Record:
     sweep: str = ""
     #: How often a consumer has passed it on, because only another consumer's filter matches it.
     passes: int = 0
+    #: 1 if it had come back from a consumer before it was passed on, which the broker then forgets.
+    returned: int = 0
     #: Set if a handler published it under the ID that it was handling: its source's path, and a token.
     echo: str = ""
     #: Why it could not be decoded. Never stored.
     unreadable: str = ""
+    #: The path of the queue or group that it was read from. Never stored.
+    source: str = ""
 
     def as_dead(self, reason: str, error: str, now: int) -> "Record":
-        return replace(self, reason=reason, error=error, failed_at=now, due=0)
+        return replace(self, reason=reason, error=error, failed_at=now, due=0, passes=0, returned=0)
 
 
 def now_ms() -> int:

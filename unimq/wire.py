@@ -35,6 +35,7 @@ _NUMBERS = {
     "unimq_expires": "expires",
     "unimq_failed_at": "failed_at",
     "unimq_passes": "passes",
+    "unimq_returned": "returned",
 }
 #: The fields that another service may set for itself, in the seal's order after the body.
 _SEALED = ("id", "key", "content_type")
@@ -77,6 +78,8 @@ def _fields_and_body(
         fields["unimq_failed_at"] = str(record.failed_at)
     if record.passes:
         fields["unimq_passes"] = str(record.passes)
+    if record.returned:
+        fields["unimq_returned"] = str(record.returned)
     texts = [(_ESCAPED + n if n.startswith(_OURS) else n, v) for n, v in record.headers.items()]
     for name, value in (
         ("unimq_id", "" if has_id else record.id),

@@ -58,6 +58,17 @@ def test_handler_that_publishes_its_own_message_again_does_not_lose_it(client, n
     assert topic.group("other").dead_letters.peek() == []
 
 
+@pytest.mark.needs("count", "browse")
+def test_received_message_that_is_published_back_is_not_lost(client, name):
+    queue = client.queue(name)
+    queue.publish("later, please")
+    [message] = queue.receive(timeout=30)
+    queue.publish_many([message])
+    message.ack()
+    listen(queue)
+    assert [(letter.id, letter.reason) for letter in dead(queue)] == [(message.id, "conflict")]
+
+
 def test_another_broker_that_shares_the_store_handles_the_same_id(client, connect, name, redis_url):
     for each in (connect(f"memory://{name}", dedup=redis_url), client):
         queue = each.queue(name)

@@ -31,7 +31,7 @@ class DeadLetters(Reading[DeadLetter]):
         """Send all dead letters, or those with these IDs, back to start at attempt 1. Returns how many."""
 
         def revive(record: Record) -> Disposition:
-            fresh = replace(record, attempt=1, due=0, expires=0, reason="", error="", failed_at=0, passes=0)
+            fresh = replace(record, attempt=1, due=0, expires=0, reason="", error="", failed_at=0)
             return Disposition(True, (self._address.source, fresh))
 
         return self._drain(ids, revive)

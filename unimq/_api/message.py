@@ -21,7 +21,7 @@ class RetryRequested(Exception):
 
 class Message:
     __slots__ = (
-        "_published_at",
+        "_record",
         "_settle",
         "attempt",
         "body",
@@ -41,12 +41,12 @@ class Message:
         self.content_type: str | None = record.content_type or None
         self.order_key: str | None = record.order_key or None
         self.attempt: int = record.attempt
-        self._published_at = record.published_at
+        self._record = record
         self._settle = settle
 
     @property
     def published_at(self) -> datetime:
-        return _EPOCH + timedelta(milliseconds=self._published_at)
+        return _EPOCH + timedelta(milliseconds=self._record.published_at)
 
     @property
     def text(self) -> str:

@@ -4,6 +4,7 @@ from dataclasses import KW_ONLY, dataclass, replace
 from typing import TypedDict
 
 from unimq._api.message import Message
+from unimq._engine.keys import echo_for
 from unimq._model import content
 from unimq._model.checks import MAX_DELAY, Duration, seconds
 from unimq._model.clock import REAL_TIME, Clock
@@ -85,6 +86,9 @@ def _republished(received: Message, given: Outgoing, clock: Clock) -> Record:
         order_key=received.order_key if given.order_key is None else given.order_key,
     )
     record = to_record(message, clock)
+    if record.id == received.id:
+        # Here too, because `receive`, and a thread that a handler hands work to, have no handler's context.
+        record.echo = echo_for(received._record)  # noqa: SLF001
     if given.headers is None:
         # Another service's headers, or ours with a trace added, can be past the limit.
         record.headers = header_texts(received.headers, InvalidMessage, limited=False)

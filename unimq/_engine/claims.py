@@ -110,7 +110,7 @@ class Claims:
         return claim not in self._unmarked
 
     def _mark(self, claim: Claim) -> None:
-        self.store.remember(claim.key, mark_for(claim.address, claim.record), self._window)
+        self.store.remember(claim.key, mark_for(claim.record), self._window)
 
     def _run(self) -> None:
         try:
@@ -214,7 +214,7 @@ class Claims:
             self.store.release([(claim.key, claim.owner) for claim in granted])
         for index, marks in found.items():
             (claim := claims[index]).conflicts = False
-            is_copy = claim.by_body or marks & {ANY_BODY, mark_for(claim.address, claim.record)}
+            is_copy = claim.by_body or marks & {ANY_BODY, mark_for(claim.record)}
             states[index] = ClaimState.DONE if is_copy else self._judge_other_body(claim, since)
 
     def _judge_other_body(self, claim: Claim, since: float) -> ClaimState:

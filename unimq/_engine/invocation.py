@@ -43,11 +43,10 @@ def handled_here() -> Subscription | None:
 def mark_echoes(address: Address, records: Sequence[Record]) -> None:
     """What a handler sends to its own source under its own ID must not pass for a copy."""
     for subscription, handled in _handling.get() or ():
-        source = subscription.address
-        if source.name == address.name and (source.kind == "queue") == (address.kind == "queue"):
+        if subscription.address.name == address.name:
             for record in records:
                 if record.id == handled.id:
-                    record.echo = echo_for(source, handled)
+                    record.echo = echo_for(handled)
 
 
 class Driver(ABC):
@@ -176,7 +175,7 @@ class Invoker:
         if turn is Turn.DONE:
             self._subscription.drop_duplicate(job)
         else:
-            self._settlement.forward(job, self._subscription.address, replace(job.record, passes=1))
+            self._settlement.forward(job, self._subscription.address, replace(job.record, returned=1))
 
     def _settle(self, job: Job, error: BaseException | None) -> None:
         may_come_again = (job.frozen or job.session != self._subscription.loop.session) and self._can_lose

@@ -16,24 +16,24 @@ def key_for(address: Address, record: Record, scope: str = UNSCOPED, *, by_body:
     if scope:
         source += f" in {scope}"
     if by_body:
-        source += f" body {mark_for(address, record)}"
+        source += f" body {mark_for(record)}"
     # 14 bytes in all fit Redis's smallest allocation for a key.
     return b"uq:" + hashlib.blake2b(f"{source}\n{record.id}".encode(), digest_size=11).digest()
 
 
-def mark_for(address: Address, record: Record) -> int:
+def mark_for(record: Record) -> int:
     """A number, because Redis keeps one in less memory than a text."""
     checksum = zlib.crc32(record.body)
-    if record.echo and is_echo(address, record):
+    if is_echo(record):
         checksum = zlib.crc32(record.echo.encode(), checksum)
     return (len(record.body) << 32 | checksum) + ANY_BODY + 1
 
 
-def echo_for(address: Address, handled: Record) -> str:
-    """For what a handler publishes under the ID that it is handling. A second run gives the same."""
-    return f"{address.path} {mark_for(address, handled)}"
+def echo_for(handled: Record) -> str:
+    """For what is published under the ID of a message that is being handled. A second run gives the same."""
+    return handled.source and f"{handled.source} {mark_for(handled)}"
 
 
-def is_echo(address: Address, record: Record) -> bool:
-    """To a topic's other groups it is an ordinary copy."""
-    return record.echo.rpartition(" ")[0] == address.path
+def is_echo(record: Record) -> bool:
+    """Anywhere but in the source that it was handled in, it is an ordinary copy."""
+    return bool(record.echo) and record.echo.rpartition(" ")[0] == record.source

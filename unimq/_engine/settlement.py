@@ -69,7 +69,9 @@ class Settlement:
             self.put_back(job, max(0, due - self._clock.now_ms()) / 1000)
         else:
             self.release(job)
-            self.forward(job, self._address, replace(record, attempt=record.attempt + 1, due=due, passes=0))
+            self.forward(
+                job, self._address, replace(record, attempt=record.attempt + 1, due=due, passes=0, returned=0)
+            )
 
     def give_up(self, job: Job, why: GiveUp, error: BaseException | None = None) -> None:
         fate = "dropped, as a broadcast has no dead letters" if self._broadcast else "dead-lettered"

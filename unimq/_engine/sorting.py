@@ -107,7 +107,8 @@ class Sorter:
         pause = pause_before_pass(taker, passes, self._heartbeat / 2)
         due = due_time(self._clock, pause, record.expires) if pause else 0
         self._scheduler.add_taken(job)
-        self._settlement.forward(job, self._address, replace(record, passes=passes, due=due))
+        copy = replace(record, passes=passes, returned=int(bool(job.crash_token)), due=due)
+        self._settlement.forward(job, self._address, copy)
 
     def drop_stale(self) -> None:
         self.undecided = deque(job for job in self.undecided if not self._settlement.is_stale(job))

@@ -49,6 +49,7 @@ class Subscription:
         self._sorter = None if takes_all else Sorter(services, address, membership, *parts)
         self._membership = membership
         self._clock = services.clock
+        self._path = "" if address.dead or address.kind == "broadcast" else address.path
         self._broadcast = address.kind == "broadcast"
         self._ordered = address.ordered and not address.dead
         self._claims = None if self._broadcast else services.claims
@@ -63,11 +64,9 @@ class Subscription:
     def _new_job(self, delivery: Delivery) -> Job:
         record, receipt, redelivered, in_transit = delivery
         job = Job(record, receipt, self.loop.session, in_transit=in_transit)
-        if record.passes and not redelivered:
-            # The broker's flag did not outlast the passing on.
-            redelivered = None
+        record.source = self._path
         # Messages with no ID and one body share a count, so a mere doubt is no reason to keep one for them.
-        watched = redelivered or (redelivered is None and record.id)
+        watched = redelivered or record.returned or (redelivered is None and record.id)
         if watched and not (self.address.dead or self._broadcast):
             job.crash_token, job.may_be_first = crash_token(self.address, record), redelivered is None
         if not (record.id and record.published_at):
@@ -116,7 +115,7 @@ class Subscription:
         self.scheduler.make_ready(by_state[ClaimState.MINE])
         for job in by_state[ClaimState.DONE]:
             if job.claim and job.claim.conflicts:
-                why = _ECHO if is_echo(self.address, job.record) else _CONFLICT
+                why = _ECHO if is_echo(job.record) else _CONFLICT
                 self.scheduler.put_aside(job, 0, partial(self.settlement.give_up, job, why))
             else:
                 self.drop_duplicate(job)
