@@ -53,3 +53,10 @@ def test_numbers_are_sent_as_they_were_written(jobs):  # noqa: F811
 def test_input_that_is_not_json_lines_is_named(jobs, text, cause):  # noqa: F811
     result = cli("publish", "--queue", "jobs", "--create", "--json", stdin=text.encode())
     assert result.code == 1 and cause in result.err
+
+
+def test_content_type_is_an_option(jobs):  # noqa: F811
+    gbk = "text/plain; charset=GBK"
+    assert cli("publish", "--queue", "jobs", "--create", "--content-type", gbk, "实时").code == 0
+    [message] = take(jobs, 1)
+    assert (message.body, message.content_type) == ("实时".encode("gbk"), gbk)

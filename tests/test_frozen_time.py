@@ -1,11 +1,14 @@
 """An application's tests may freeze the time. unimq and the brokers go on by the real one."""
 
 import asyncio
+import importlib
 import time
+from contextlib import closing
 
 import freezegun
 import pytest
 import time_machine
+from pika.adapters.select_connection import IOLoop
 
 import unimq
 import unimq.aio
@@ -100,3 +103,11 @@ with start("redis") as redis, unimq.connect("memory://frozen", dedup=redis.url) 
     result = python("-c", freeze + code)
     assert result.returncode == 0, result.stderr
     assert float(result.stdout) == pytest.approx(time.time(), abs=120)
+
+
+def test_pikas_timers_go_on():
+    importlib.import_module("unimq_rabbitmq.session")
+    with closing(IOLoop()) as loop, FREEZERS["freezegun"]():
+        rung = []
+        loop.call_later(0.01, lambda: rung.append(True))
+        eventually(lambda: loop.process_timeouts() or rung, timeout=5)

@@ -58,7 +58,7 @@ class Loop:
 
     def call(self, function, *args, **options):
         async def run():
-            result = function(*args, **options)
+            result = function(*map(_undress, args), **options)
             result = await result if inspect.isawaitable(result) else result
             if isinstance(result, asyncio.Future):
                 return asyncio.run_coroutine_threadsafe(_await(result), self._loop)
@@ -76,6 +76,12 @@ class Loop:
         if isinstance(value, list):
             return [self.dress(item) for item in value]
         return _Blocking(self, value) if type(value).__module__.startswith("unimq.aio") else value
+
+
+def _undress(value):
+    if isinstance(value, list) and any(isinstance(item, _Blocking) for item in value):
+        return [_undress(item) for item in value]
+    return vars(value)["_target"] if isinstance(value, _Blocking) else value
 
 
 async def _await(future):

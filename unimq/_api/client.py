@@ -1,12 +1,11 @@
 """The client, and `connect`."""
 
-from queue import SimpleQueue
 from typing import Self
 
 from unimq._api.dead_letters import DeadLetters
 from unimq._api.engines import Engines
 from unimq._api.routing import Queue, Topic
-from unimq._api.signals import on_stop_signals
+from unimq._api.signals import wait_for_stop
 from unimq._model.checks import Duration, seconds
 
 
@@ -49,12 +48,7 @@ class Client:
 
     def run(self) -> None:
         """Wait for SIGINT, SIGTERM or `close`, then let running handlers finish, and close."""
-        # Unlike an Event, this queue is safe to use from a signal handler.
-        stop: SimpleQueue[None] = SimpleQueue()
-        self._engines.on_close.append(lambda: stop.put(None))
-        with on_stop_signals(lambda: stop.put(None)):
-            if not self._engines.closed:
-                stop.get()
+        wait_for_stop(self._engines.on_close, lambda: self._engines.closed)
         self.close()
 
     def close(self, timeout: Duration = 30) -> None:

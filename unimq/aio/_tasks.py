@@ -195,6 +195,8 @@ class HandlerTasks(Driver):
         deadline = Deadline(timeout)
         self.subscription.scheduler.listeners.remove(self._on_ready)
         self._wake(len(self._idle))
+        # Now, because whoever stops the process may not wait as long as we do.
+        self._helpers.submit(self.subscription.crashes.pardon)
         late = await self._bridge.wait(self._workers, timeout)
         self._out_of_time = True
         for worker in late:

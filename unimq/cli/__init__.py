@@ -58,6 +58,9 @@ def publish(
     ] = False,
     key: Annotated[str, typer.Option(help="The routing key.", show_default=False)] = "",
     headers: Headers = None,
+    content_type: Annotated[
+        str, typer.Option(metavar="TYPE", help="Text is sent in its charset.", show_default=False)
+    ] = "",
     id: Annotated[str | None, typer.Option(help="The ID of BODY.")] = None,
     order_key: Annotated[str | None, typer.Option(help="Messages that share it stay in order.")] = None,
     delay: Annotated[float | None, typer.Option(metavar="SECONDS", help="Deliver no sooner.")] = None,
@@ -70,6 +73,7 @@ def publish(
     from unimq.cli.publish import destination, run
 
     options = Outgoing("", key=key, headers=pairs(headers), id=id, order_key=order_key, delay=delay, ttl=ttl)
+    options.content_type = content_type
     run(url, destination(queue, topic, create, ordered), body, file, as_json, options)
 
 
