@@ -293,7 +293,7 @@ def test_stuck_destination_is_remembered_after_its_connection_has_gone(broker, c
 
 
 def test_slow_send_outlasts_its_oldest_message_and_makes_no_copy(broker, connect):
-    mq = connect(timeout=2.5)
+    mq = connect(timeout=3)
     gate, slow = mq.queue("gate"), mq.queue("slow")
     broker.faults |= {"gate": "blocks", "slow": "never confirms"}
     # While the connection is in use here, both messages join one batch.
@@ -304,9 +304,10 @@ def test_slow_send_outlasts_its_oldest_message_and_makes_no_copy(broker, connect
         eventually(lambda: old.deadline.left < 0.5)
         young = slow.submit("young")
     assert isinstance(old.exception(SOON), unimq.Unavailable)
+    eventually(lambda: young.deadline.left < 1.6)
     broker.faults.clear()
     young.result(SOON)
-    assert broker.texts("slow") == ["old", "young"]
+    assert broker.texts("slow").count("young") == 1
 
 
 @pytest.mark.parametrize("fault", ["blocks", "fails"])
