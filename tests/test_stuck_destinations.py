@@ -1,5 +1,6 @@
 """One destination that hangs or keeps failing holds up no other, on a memory broker with faults to order."""
 
+import asyncio
 import random
 import threading
 import time
@@ -10,6 +11,7 @@ from contextlib import ExitStack
 import pytest
 
 import unimq
+import unimq.aio
 from unimq._engine import detours, send_queue
 from unimq._engine.detours import MOST_LANES
 from unimq._engine.lane import WINDOW_MESSAGES
@@ -193,6 +195,26 @@ def test_stuck_one_fills_only_its_own_window(broker, connect, fault):
     assert broker.texts("stuck") == numbers(WINDOW_MESSAGES + 1)
 
 
+@pytest.mark.parametrize("fault", ["blocks", "fails"])
+def test_task_that_waits_for_the_stuck_ones_window_holds_up_no_other_task(broker, memory_url, fault):
+    async def main():
+        async with unimq.aio.connect(memory_url, dedup="", timeout=LONG) as mq:
+            stuck, other = mq.queue("stuck"), mq.queue("other")
+            broker.faults["stuck"] = fault
+            try:
+                for text in numbers(WINDOW_MESSAGES):
+                    await stuck.submit(text)
+                too_many = [asyncio.create_task(stuck.publish(str(WINDOW_MESSAGES + n))) for n in range(3)]
+                await asyncio.wait_for(other.publish("x"), SOON)
+                assert not any(task.done() for task in too_many)
+            finally:
+                broker.faults.clear()
+            await asyncio.gather(*too_many)
+
+    asyncio.run(main())
+    assert broker.texts("stuck") == numbers(WINDOW_MESSAGES + 3)
+
+
 def test_waiting_for_room_needs_no_thread_and_ends_by_its_timeout(broker, connect):
     mq = connect()
     queue, stuck, other = mq._engines.current.send_queue, mq.queue("stuck"), mq.queue("other")
@@ -202,9 +224,8 @@ def test_waiting_for_room_needs_no_thread_and_ends_by_its_timeout(broker, connec
         queue.submit(stuck._address, [Record("id", bytes(1_000_000))], wait_for_room=False)
     queue.when_room(other._address, LONG).result(SOON)
     assert (queue.has_room(other._address), queue.has_room(stuck._address)) == (True, False)
-    assert not queue.has_room()
     with pytest.raises(unimq.Unavailable, match="window is full"):
-        queue.wait_for_room(stuck._address, 0.05)
+        queue.when_room(stuck._address, 0.05).result(SOON)
     room = queue.when_room(stuck._address, LONG)
     broker.faults.clear()
     room.result(SOON)

@@ -81,14 +81,8 @@ class SendQueue:
         if self.is_own_thread:
             raise ConfigError("a future's callback cannot wait for a confirmation. Use submit() there")
 
-    def has_room(self, address: Address | None = None) -> bool:
-        """In the window of that address, or else in every window."""
-        if address is None:
-            return self._closing or all(lane.has_room() for lane in self._detours.lanes)
+    def has_room(self, address: Address) -> bool:
         return self._closing or self._detours.has_room(address)
-
-    def wait_for_room(self, address: Address, timeout: float) -> None:
-        self.when_room(address, timeout).result()
 
     def when_room(self, address: Address, timeout: float) -> Future[None]:
         """Waiting that takes no thread. The future's callbacks run under this queue's lock."""

@@ -9,6 +9,7 @@ from unimq._api import message
 from unimq._api.outgoing import PublishOptions
 from unimq._api.publishing import one_record, publish_many, submit_records
 from unimq._api.routing import Durable, declare_group, open_broadcast
+from unimq._engine.detours import destination
 from unimq._engine.subscription import Subscription
 from unimq._model.checks import Duration, seconds
 from unimq._model.errors import Closed
@@ -28,14 +29,14 @@ class AsyncPublishing(AsyncHandle):
     async def submit(self, body: object, **options: Unpack[PublishOptions]) -> asyncio.Future[str]:
         """Waits only while too many messages are unconfirmed. Await the result for the confirmation."""
         self._bridge.check_loop()
-        engine, line = self._engines.current, self._state.waiting_for_room
+        engine, line = self._engines.current, self._state.waiting_for_room[destination(self._address)]
         records, send_queue = [one_record(body, options, engine.clock)], engine.send_queue
-        if line.locked() or not send_queue.has_room():
+        if line.locked() or not send_queue.has_room(self._address):
             end = self._bridge.loop.time() + send_queue.timeout
             async with line:
-                if not send_queue.has_room():
+                while not send_queue.has_room(self._address):
                     left = end - self._bridge.loop.time()
-                    await self._bridge.call(lambda: send_queue.wait_for_room(self._address, left))
+                    await self._bridge.watch(send_queue.when_room(self._address, left))
         return self._bridge.watch(submit_records(engine, self._address, records, wait_for_room=False))
 
     async def publish_many(self, items: Iterable[object] | AsyncIterable[object]) -> list[str]:

@@ -1,9 +1,11 @@
 """What an asyncio client shares with the objects that it hands out."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Callable
 
 from unimq._api.engines import Engines
+from unimq._engine.detours import Destination
 from unimq._engine.subscription import Subscription
 from unimq._model.errors import Closed
 from unimq.aio._bridge import Bridge
@@ -15,8 +17,8 @@ class ClientState:
         self.engines = engines
         self.bridge = bridge
         self.consumers: set[HandlerTasks] = set()
-        #: Publishers that found the window full go on in the order that they came.
-        self.waiting_for_room = asyncio.Lock()
+        #: Publishers that found a destination's window full go on in the order that they came.
+        self.waiting_for_room: defaultdict[Destination, asyncio.Lock] = defaultdict(asyncio.Lock)
         self.closing: asyncio.Task[None] | None = None
 
     def check_open(self) -> None:
