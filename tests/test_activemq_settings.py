@@ -1,5 +1,6 @@
 """ActiveMQ brokers whose settings are not the stock ones, and Artemis."""
 
+import os
 import re
 import threading
 import time
@@ -65,7 +66,7 @@ def configured(folder, xml, settings):
 
     stock = ActiveMQServer.configuration.read_text("utf-8")
     Server.configuration.write_text(stock.replace("</broker>", f"{xml}</broker>"), "utf-8")
-    return running(Server(Options(settings=settings)))
+    return running(Server(Options(settings=settings, version=os.environ.get("UNIMQ_ACTIVEMQ_VERSION"))))
 
 
 @pytest.fixture(scope="module")
