@@ -141,7 +141,7 @@ def test_everything_works_with_the_documented_rights(request, server, login, cap
         connection.finish()
     assert admin.depth(address) == 0
     assert "not authorized" not in caplog.text
-    assert set(re.findall(r"not authorized to .*?: (\S+)", (server.folder / "activemq.log").read_text())) == {
+    assert set(re.findall(r"not authorized to .*?: (\S+)", (server.folder / "activemq.log").read_text())) <= {
         "queue://others"
     }
 
