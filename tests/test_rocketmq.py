@@ -50,16 +50,17 @@ class Rig:
         with closing(Connector(self.admin_url).open(Deadline(60))) as connection:
             yield [connection.cluster.channel(it) for _, it in sorted(connection.cluster.masters().items())]
 
-    def add_user(self, channel):
+    def add_user(self, channel, user="app", *more_rights):
         manual = (Path(__file__).parents[1] / "docs/rocketmq.md").read_text("utf-8")
+        rights = re.findall(r"^\| `((?:Topic|Group):.*?)` \| (.*) \|$", manual, re.M)
         entries = [
             {"resource": resource, "actions": re.findall(r"\w+", actions), "decision": "Allow"}
-            for resource, actions in re.findall(r"^\| `((?:Topic|Group):.*?)` \| (.*) \|$", manual, re.M)
+            for resource, actions in [*rights, *more_rights]
         ]
-        user = {"username": "app", "password": "pw", "userType": "Normal"}
-        acl = {"subject": "User:app", "policies": [{"policyType": "Custom", "entries": entries}]}
-        channel.call(CREATE_USER, {"username": "app"}, json.dumps(user).encode()).ok()
-        channel.call(CREATE_ACL, {"subject": "User:app"}, json.dumps(acl).encode()).ok()
+        login = {"username": user, "password": "pw", "userType": "Normal"}
+        acl = {"subject": f"User:{user}", "policies": [{"policyType": "Custom", "entries": entries}]}
+        channel.call(CREATE_USER, {"username": user}, json.dumps(login).encode()).ok()
+        channel.call(CREATE_ACL, {"subject": f"User:{user}"}, json.dumps(acl).encode()).ok()
 
     @contextmanager
     def set(self, **settings):
@@ -241,6 +242,16 @@ def test_everything_works_with_the_documented_rights_and_nothing_created_by_the_
             consumer.finish()
         consumer.close()
     assert lease.acked
+
+
+def test_move_needs_only_the_one_further_right(rig, port, name):
+    address, taken = rig.declare(name), []
+    with rig.masters() as [channel]:
+        rig.add_user(channel, "mover", ("Topic:rmq_sys_wheel_timer", "Sub"))
+    connection = port(rig.url.replace("app:", "mover:"))
+    connection.send(address, [Record("later", b"later", due=1 << 42)])
+    connection.take_waiting(address, taken.extend)
+    assert [record.id for record in taken] == ["later"]
 
 
 def test_missing_group_for_broadcasts_is_named(rig):

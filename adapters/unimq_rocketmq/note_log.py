@@ -6,9 +6,10 @@ a shelf, which retention leaves alone, and which is read once the log has gone.
 
 import json
 import zlib
+from contextlib import suppress
 from typing import NamedTuple
 
-from unimq.port import Address, Refused
+from unimq.port import Address, Missing, Refused, Unavailable
 from unimq.record import Record, new_id, now_ms
 from unimq_rocketmq import admin, codec, names, sending
 from unimq_rocketmq.cluster import Cluster
@@ -54,10 +55,12 @@ class NoteLog:
     def _entries(self, offset: int, end: int) -> dict[int, Entry]:
         entries = {}
         while offset < end:
-            reply = admin.pulled(
-                self._channel.wait(admin.pull(self._channel, self._group, self._topic, 0, offset))
-            )
-            for stored in codec.decode(reply.body):
+            reply = self._channel.wait(admin.pull(self._channel, self._group, self._topic, 0, offset))
+            if reply.status in (Status.NO_GROUP, Status.NO_TOPIC):
+                if reply.status == Status.NO_GROUP:
+                    admin.require_group(self._channel, self._group, self._topic)
+                raise Unavailable(f"{self._topic!r} or its group was deleted while it was read")
+            for stored in codec.decode(admin.pulled(reply).body):
                 if stored.offset < end:
                     entries[stored.offset] = self._decode(stored.record.body)
             # An entry can be pulled a moment after it is confirmed.
@@ -86,7 +89,9 @@ class NoteLog:
         entries = self._entries(min(entry.seen, offset), offset + 1)
         if any(other.version >= entry.version for at, other in entries.items() if at < offset):
             return False
-        self._shelve(entry)
+        # Its source may have been deleted since.
+        with suppress(Missing):
+            self._shelve(entry)
         return True
 
     def _send(self, entry: Entry) -> Reply:
