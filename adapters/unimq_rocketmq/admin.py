@@ -30,14 +30,19 @@ def read_group(channel: Channel, group: str) -> tuple[dict[str, Any] | None, dic
 def write_group(channel: Channel, group: str, settings: dict[str, Any], topic: str, note: object) -> None:
     entry = {"topic": topic, "expressionType": _NOTE_TYPE, "expression": json.dumps(note), "version": 1}
     body = settings | {"groupName": group, "subscriptionDataSet": [entry]}
-    channel.call(Code.CREATE_GROUP, body=json.dumps(body).encode()).ok()
+    if (reply := channel.call(Code.CREATE_GROUP, body=json.dumps(body).encode())).status == Status.DENIED:
+        raise _no_group(group)
+    reply.ok()
 
 
 def create_group(channel: Channel, group: str) -> bool:
-    """Unless it exists. False if this user may not look."""
+    """Unless it exists. False if this user may not see to that."""
     settings, _ = read_group(channel, group)
     if settings == {}:
-        channel.call(Code.CREATE_GROUP, body=json.dumps({"groupName": group}).encode()).ok()
+        reply = channel.call(Code.CREATE_GROUP, body=json.dumps({"groupName": group}).encode())
+        if reply.status == Status.DENIED:
+            return False
+        reply.ok()
     return settings is not None
 
 

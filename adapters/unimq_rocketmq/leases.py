@@ -3,12 +3,14 @@
 import base64
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from unimq.port import steady_time
-from unimq.record import Record, new_id
+from unimq.record import Record, new_id, now_ms
 from unimq_rocketmq import codec
-from unimq_rocketmq.remoting import Channel, Code, Reply, Request
+from unimq_rocketmq.remoting import Channel, Code, Reply, Request, Status
+
+_NEVER_LATE = 1 << 62
 
 
 @dataclass(eq=False)
@@ -19,14 +21,27 @@ class Reader:
     group: str
     topic: str
     master: str
+    #: The broker drops a poll that is late by its own clock. It dates an undated one, but not 5.3 with ACLs.
+    needs_date: bool = field(default=False, init=False)
+    clock_ahead_ms: int | None = field(default=None, init=False)
 
     def pop(self, size: int, seconds: float, wait_ms: int, *, ordered: bool, queue: int = -1) -> Request:
         fields = {"consumerGroup": self.group, "topic": self.topic, "queueId": queue, "maxMsgNums": size}
-        # With a born time, clock skew would fail polls. Offsets are set, so initMode is a last resort.
-        fields |= {"invisibleTime": int(seconds * 1000), "pollTime": wait_ms, "bornTime": 0, "initMode": 0}
+        if not wait_ms or (self.needs_date and self.clock_ahead_ms is None):
+            wait_ms, born = 0, _NEVER_LATE
+        else:
+            born = now_ms() + (self.clock_ahead_ms or 0) if self.needs_date else 0
+        # Offsets are set, so initMode is a last resort.
+        fields |= {"invisibleTime": int(seconds * 1000), "pollTime": wait_ms, "bornTime": born, "initMode": 0}
         if ordered:
             fields |= {"order": "true", "attemptId": new_id()}
         return self.channel.request(Code.POP, fields)
+
+    def read_clock(self, reply: Reply) -> None:
+        """From the reply to a poll. One that was dropped as late has no time in it."""
+        popped_at = int(reply.fields.get("popTime", 0))
+        self.needs_date |= reply.status == Status.POLL_EMPTY and not popped_at
+        self.clock_ahead_ms = popped_at - now_ms() if popped_at else None
 
     def leases_in(self, reply: Reply) -> list["Lease"]:
         fields, now = reply.fields, steady_time()

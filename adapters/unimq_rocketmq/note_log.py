@@ -96,7 +96,8 @@ class NoteLog:
 
     def _send(self, entry: Entry) -> Reply:
         [batch] = sending.batches([Record(new_id(), entry.encode(), published_at=now_ms())], [0])
-        return self._channel.wait(batch.send(self._channel, self._topic, 0))
+        # For a retry topic, 5.3 checks the user's rights to the producer's group.
+        return self._channel.wait(batch.send(self._channel, self._topic, 0, self._group))
 
     def _shelve(self, entry: Entry) -> None:
         while True:

@@ -105,6 +105,7 @@ class Pop(Poller[_Feed]):
                 feed.polls.remove(poll)
                 reply = poll.request.reply
                 assert reply
+                feed.read_clock(reply)
                 feed.has_more = reply.status == Status.OK and reply.fields["restNum"] != "0"
                 if reply.status not in _EMPTY:
                     leases = self._hold(feed, reply.ok())

@@ -35,10 +35,10 @@ class Batch(NamedTuple):
     body: bytes
     is_timer: bool = False
 
-    def send(self, channel: Channel, topic: str, queue: int) -> Request:
+    def send(self, channel: Channel, topic: str, queue: int, producer: str = "unimq") -> Request:
         many = len(self.indexes) > 1
         # With its own name as the template (c), a missing topic is an error and is not made with 4 queues.
-        fields = {"a": "unimq", "b": topic, "c": topic, "d": 4, "e": queue, "f": 0, "g": now_ms(), "h": 0}
+        fields = {"a": producer, "b": topic, "c": topic, "d": 4, "e": queue, "f": 0, "g": now_ms(), "h": 0}
         fields |= {"i": self.properties, "j": 0, "m": "true" if many else "false"}
         return channel.request(Code.SEND_BATCH if many else Code.SEND, fields, self.body)
 
