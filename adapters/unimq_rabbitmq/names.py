@@ -62,7 +62,10 @@ def holding_queues(address: Address) -> list[str]:
 
 
 def way_out(topic: Address) -> WayOut:
-    return WayOut(*(f"unimq.{role}:{waiter(topic)}" for role in WayOut._fields))
+    """These sort after the topic, because a broker that starts restores bindings in the order of names."""
+    return WayOut(
+        *(max(f"unimq.{role}:{waiter(topic)}", f"{exchange(topic)}/unimq:{role}") for role in WayOut._fields)
+    )
 
 
 def lock(topic: Address) -> str:

@@ -46,8 +46,8 @@ class Reader:
     def _remove_route(self, method: Any, headers: dict[Any, Any]) -> None:
         for name in [name for name in headers if str(name).startswith(names.AFTER)]:
             del headers[name]
-        # Only the exchanges that delay a topic's messages end in a slash. From any other, it is a stray copy.
-        if (groups := headers.pop(names.TAKEN_BY, None)) and str(method.exchange).endswith("/"):
+        # Only the exchanges that delay a topic's messages have a slash. From any other, it is a stray copy.
+        if (groups := headers.pop(names.TAKEN_BY, None)) and "/" in str(method.exchange):
             self.taken_by[method.delivery_tag] = set(str(groups).split())
 
     def _on_frames(self, frame: Any, header: Any, body: bytes) -> None:
