@@ -111,6 +111,12 @@ def test_rabbitmq_waits_all_differ_and_add_up_to_at_most_250_ms_more_than_what_r
     assert ms <= sum(waits) <= ms + 250
 
 
+@given(st.from_regex(r"(amq\.|unimq\.|)[A-Za-z0-9_.-]{1,94}", fullmatch=True))
+def test_rabbitmq_restores_a_topics_way_out_after_its_own_bindings(name):
+    topic = Address("topic", name)
+    assert all(each > rabbitmq.exchange(topic) and "/" in each for each in rabbitmq.way_out(topic))
+
+
 @given(remaining([wait * 1000 for wait in activemq.WAITS]))
 @example(7899)
 def test_an_activemq_wait_is_at_most_100_ms_late_and_covers_a_tenth_of_what_remains(ms):

@@ -150,3 +150,15 @@ def test_note_that_an_operator_has_purged_is_empty_and_can_be_written_again(open
     eventually(lambda: foreign.queue_purge(f"unimq.note:{name}").method.message_count)
     connection.update_note(address, lambda old: old + "new")
     assert connection.note(address) == "new"
+
+
+def test_peeks_and_counts_at_the_same_time_each_see_all_dead_letters(open_connection, name):
+    letters, first = Address("queue", name, dead=True), open_connection()
+    first.declare(letters.source)
+    first.send(letters, [Record(str(n), b"x", published_at=1) for n in range(50)])
+
+    def look(connection):
+        return {(len(connection.browse(letters, 50)), connection.count(letters, None)) for _ in range(4)}
+
+    with ThreadPoolExecutor() as pool:
+        assert list(pool.map(look, [first, open_connection(), open_connection()])) == [{(50, 50)}] * 3

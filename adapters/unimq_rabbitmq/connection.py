@@ -23,6 +23,7 @@ from unimq.port import (
 )
 from unimq.record import Record
 from unimq_rabbitmq import dropped, names, notes, topology, waiting
+from unimq_rabbitmq.locks import turn_at
 from unimq_rabbitmq.reader import WIDEST, Reader
 from unimq_rabbitmq.sender import Sender
 from unimq_rabbitmq.session import Session
@@ -60,13 +61,23 @@ class RabbitMQConnection(Connection):
         return self._sender.send(address, records)
 
     def count(self, address: Address, wanted: Wanted | None) -> Depth:
-        return Depth(self.session.ready(names.queue(address)), "at most" if wanted else "exactly")
+        ready, consumers = self.session.census(names.queue(address))
+        if address.dead and consumers:
+            # One may be a peek, which holds what it looks at.
+            with turn_at(self.session, address):
+                ready = self.session.ready(names.queue(address))
+        return Depth(ready, "at most" if wanted else "exactly")
 
     def browse(self, address: Address, limit: int) -> list[Record]:
         if not (count := self.count(address, None)):
             return []
+        window = self._peek_window(address, limit, count)
+        with turn_at(self.session, address):
+            return self._look(address, limit, count, window)
+
+    def _look(self, address: Address, limit: int, count: int, window: int) -> list[Record]:
         reader = Reader(self.session, names.queue(address))
-        reader.widen(self._peek_window(address, limit, count))
+        reader.widen(window)
         records: list[Record] = []
         seen, heard_at = 0, steady_time()
         while seen < min(count, reader.window):
@@ -94,7 +105,7 @@ class RabbitMQConnection(Connection):
         if address.kind == "group":
             waiting.take_share(self.session, address, take, self._sender)
         waiting.take_own(self.session, address, take)
-        return int(self.session.call("queue_declare", names.queue(address), passive=True).consumer_count)
+        return self.session.census(names.queue(address))[1]
 
     def tally(self, address: Address, token: str) -> int:
         """The count is the length of a queue that removes itself."""

@@ -68,8 +68,9 @@ def way_out(topic: Address) -> WayOut:
     )
 
 
-def lock(topic: Address) -> str:
-    return f"unimq.lock:{waiter(topic)}"
+def lock(address: Address) -> str:
+    """For a topic's delayed messages, or a source's dead letters."""
+    return f"unimq.lock:{waiter(address)}"
 
 
 def dropped_exchange(address: Address) -> str:

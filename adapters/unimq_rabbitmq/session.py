@@ -22,6 +22,8 @@ _NOT_AMQP = (
 )
 #: The most that RabbitMQ can be set to accept.
 _LARGEST_BODY = 512 * 1024 * 1024
+#: If a quorum queue takes longer to count itself, the broker answers that it is empty.
+_TO_COUNT = 0.25
 HELD_TOO_LONG = (
     "RabbitMQ took back a message that was held for longer than its consumer_timeout. "
     "Raise that, or the policy consumer-timeout"
@@ -170,9 +172,17 @@ class Session:
             self._commands = Channel(self)
         return self._commands.call(method, *args, **options)
 
+    def census(self, queue: str) -> tuple[int, int]:
+        """Its ready messages, and its consumers."""
+        for _ in range(3):
+            in_time = Deadline(_TO_COUNT)
+            answer = self.call("queue_declare", queue, passive=True)
+            if answer.message_count or answer.consumer_count or in_time.left:
+                break
+        return answer.message_count, answer.consumer_count
+
     def ready(self, queue: str) -> int:
-        """How many of its messages no consumer has."""
-        return int(self.call("queue_declare", queue, passive=True).message_count)
+        return self.census(queue)[0]
 
     def wait(self, done: Callable[[], object]) -> None:
         while not done():

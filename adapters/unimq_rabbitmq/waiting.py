@@ -1,14 +1,13 @@
 """For `unimq move`: taking the messages that are not due yet."""
 
-import time
 from collections.abc import Iterator
-from contextlib import suppress
 
 from unimq.port import Address, Delivery, Missing, TakeWaiting
-from unimq_rabbitmq import names, topology
+from unimq_rabbitmq import names
+from unimq_rabbitmq.locks import turn_at
 from unimq_rabbitmq.reader import Reader
 from unimq_rabbitmq.sender import Sender
-from unimq_rabbitmq.session import Locked, Session
+from unimq_rabbitmq.session import Session
 
 _AT_ONCE = 500
 
@@ -25,25 +24,12 @@ def take_share(session: Session, group: Address, take: TakeWaiting, sender: Send
         session.call("exchange_declare", names.hop(topic, 0), passive=True)
     except Missing:
         return
-    _lock(session, topic, take)
-    try:
+    with turn_at(session, topic, lambda: take([])):
         for reader, deliveries in _batches(session, topic):
             records = [delivery.record for delivery in deliveries]
             marks = [reader.taken_by.pop(delivery.receipt, set()) for delivery in deliveries]
             take([record for record, mark in zip(records, marks, strict=True) if group.group not in mark])
             sender.put_back(topic, records, [mark | {group.group} for mark in marks])
-    finally:
-        session.call("queue_delete", names.lock(topic))
-
-
-def _lock(session: Session, topic: Address, take: TakeWaiting) -> None:
-    """The moves of two groups would each see only some of the messages."""
-    while True:
-        with suppress(Locked):
-            session.call("queue_declare", names.lock(topic), exclusive=True, arguments=topology.CLASSIC)
-            return
-        take([])
-        time.sleep(0.1)
 
 
 def _batches(session: Session, address: Address) -> Iterator[tuple[Reader, list[Delivery]]]:
