@@ -3,13 +3,16 @@
 If no consumer of that queue is unimq, nobody else moves them on.
 """
 
-from collections.abc import Callable, Sized
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Iterable, Sized
+from contextlib import AbstractContextManager
+from functools import partial
 
 from unimq.port import Address, Deadline, Endpoint, Refused, Unavailable
 from unimq.record import now_ms
 from unimq_activemq import codec, names
 from unimq_activemq.session import Session
+
+Aside = Callable[[], AbstractContextManager[Session]]
 
 #: A look can miss a message that the broker has not loaded yet.
 _LOOK_ON_MS = 60_000
@@ -29,55 +32,65 @@ def watch(endpoint: Endpoint, address: Address, due: int) -> None:
     queues[address] = min(first, due), max(last, due)
 
 
-def release(
-    session: Session, endpoint: Endpoint, aside: Callable[[], AbstractContextManager[Session]]
-) -> None:
+def release(session: Session, endpoint: Endpoint, aside: Aside) -> None:
     queues, now = _queues(endpoint), now_ms()
-    for address, (first, last) in queues.copy().items():
-        if first <= now:
-            with suppress(Refused):
-                if not _release(session, address, aside):
-                    return
-            if last + _LOOK_ON_MS < now and queues.get(address) == (first, last):
+    due = {address: times for address, times in queues.copy().items() if times[0] <= now}
+    if due and _look(session, due, aside):
+        for address, times in due.items():
+            if times[1] + _LOOK_ON_MS < now and queues.get(address) == times:
                 queues.pop(address, None)
 
 
-def _release(
-    session: Session, address: Address, aside: Callable[[], AbstractContextManager[Session]]
-) -> bool:
-    """False if time ran out, as it does on a full broker."""
-    arrived: list[tuple[dict[str, str], bytes]] = []
-    wait_queues = ",".join(names.wait_queue(address, wait) for wait in names.WAITS)
+def _look(session: Session, addresses: Iterable[Address], aside: Aside) -> bool:
+    """False if some are left, as on a full broker."""
+    arrived: list[tuple[Address, dict[str, str], bytes]] = []
     options = _OPTIONS | {"selector": f"unimq_due <= {now_ms()}"}
-    subscription = session.subscribe(wait_queues, lambda *frame: arrived.append(frame), options)
+    subscriptions = [
+        session.subscribe(
+            names.wait_queue(address, wait),
+            partial(lambda *frame: arrived.append(frame), address),
+            options,
+        )
+        for address in addresses
+        for wait in names.WAITS
+    ]
     try:
         session.confirm()
-        _await(session, arrived)
+        # Briefly, as a publish may be waiting for this connection.
+        _await(session, arrived, 0.02)
         if arrived:
             with aside() as sender:
-                # The rest waits for the next look, since a send that is cut short may arrive twice.
-                enough = Deadline(1)
-                while arrived and enough.left:
-                    for frame in arrived:
-                        headers, body = codec.encode(codec.decode(*frame), sender.id)
-                        sender.write("SEND", headers | {"destination": names.destination(address)}, body)
-                    sender.confirm()
-                    for headers, _ in arrived:
-                        session.write("ACK", {"id": headers["ack"]}, receipt=False)
-                    arrived.clear()
-                    _await(session, arrived)
+                _send_on(session, sender, arrived)
+    except Refused:
+        # A user who may only send can do nothing for them.
+        return True
     except Unavailable:
         return False
     finally:
-        session.unsubscribe(subscription)
-        session.forget(headers["ack"] for headers, _ in arrived)
+        for subscription in subscriptions:
+            session.unsubscribe(subscription)
+        session.forget(headers["ack"] for _, headers, _ in arrived)
         session.confirm()
     return not arrived
 
 
-def _await(session: Session, arrived: Sized) -> None:
+def _send_on(session: Session, sender: Session, arrived: list[tuple[Address, dict[str, str], bytes]]) -> None:
+    # The rest waits for the next look, since a send that is cut short may arrive twice.
+    enough = Deadline(1)
+    while arrived and enough.left:
+        for address, stored, body in arrived:
+            headers, body = codec.encode(codec.decode(stored, body), sender.id)
+            sender.write("SEND", headers | {"destination": names.destination(address)}, body)
+        sender.confirm()
+        for _, stored, _ in arrived:
+            session.write("ACK", {"id": stored["ack"]}, receipt=False)
+        arrived.clear()
+        _await(session, arrived, 0.1)
+
+
+def _await(session: Session, arrived: Sized, seconds: float) -> None:
     """The broker loads a page in the background, and only while somebody is subscribed."""
-    loading = Deadline(0.1)
+    loading = Deadline(seconds)
     while not arrived and loading.left:
         session.idle(loading.left)
     session.catch_up()
