@@ -109,7 +109,8 @@ def test_claim_outlasts_its_lease_while_its_client_is_connected_up_to_a_bound(ow
         with monkeypatch.context() as patch:
             patch.setattr("unimq.dedup.redis.GRACE_MS", 200)
             claim(frozen, b"bounded", "ann-2", SHORT)
-        eventually(lambda: claim(other, b"bounded", "bob-1") == MINE)
+        claim(frozen, b"dead", "cat-1", SHORT)
+        eventually(lambda: other.claim([(b"bounded", "bob-1"), (b"dead", "bob-1")], LONG) == [MINE, MINE])
         assert claim(other, b"kept", "bob-2") == BUSY
         frozen.close()
         eventually(lambda: claim(other, b"kept", "bob-2") == MINE)

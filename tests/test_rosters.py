@@ -117,6 +117,15 @@ def test_consumer_that_is_quiet_for_many_heartbeats_still_counts_as_running(proc
     quiet.wait(20)
 
 
+def test_group_that_is_named_with_no_filter_counts_only_once_it_is_read(process, host):
+    topic = process()
+    topic.group("g", keys=["a"])
+    (bare := topic.group("g")).depth()
+    assert Roster.parse(brokers[host].notes["t/g"]).newest == Filter("a").text
+    listen(bare)
+    assert filter_from(Roster.parse(brokers[host].notes["t/g"]).newest).takes_all
+
+
 def test_first_consumer_of_a_restarted_process_keeps_the_seconds_backlog(process):
     topic = process(10)
     for key in "ab":

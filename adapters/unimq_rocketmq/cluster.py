@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from unimq.net import Network
 from unimq.port import ConfigError, Deadline, Endpoint, Missing, Refused, Unavailable, steady_time
-from unimq_rocketmq.remoting import Channel, Code, Reply, Status
+from unimq_rocketmq.remoting import Channel, Code, Reply, Request, Status
 
 _MASTER_ID = "0"
 _WRITABLE, _READABLE = 2, 4
@@ -93,21 +93,32 @@ class Cluster:
         return masters
 
     def ping(self) -> None:
-        """Succeeds if one master answers."""
-        problems = []
+        """Succeeds as soon as one master answers, so one that is frozen holds nothing up."""
+        problems: list[Unavailable] = []
+        asked: dict[Channel, Request] = {}
         in_use = [address for address in self._channels if address != self._name_server_address]
         for address in in_use or self.masters().values():
             try:
                 channel = self.channel(address)
-                if channel.wait(channel.ping()).status == Status.DENIED:
-                    raise Refused(f"RocketMQ at {address} refused the user name or password")
+                asked[channel] = channel.ping()
             except Unavailable as error:
                 problems.append(error)
-            else:
-                if not in_use:
-                    return
-        if len(problems) >= len(in_use):
-            raise problems[0]
+
+        def read() -> None:
+            for channel in asked:
+                channel.read()
+
+        for channel in asked:
+            try:
+                self.network.wait(channel.stream, read, lambda: any(each.reply for each in asked.values()))
+            except Unavailable as error:
+                problems.append(error)
+                continue
+            for master, request in asked.items():
+                if request.reply and request.reply.status == Status.DENIED:
+                    raise Refused(f"RocketMQ at {master.stream.peer} refused the user name or password")
+            return
+        raise problems[0]
 
     def route(self, topic: str, *, fresh: bool = False) -> list[Share]:
         fetched_at, shares = self._routes.get(topic, (0, []))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TypeVar
 
-from unimq._engine.events import Outage, tell
+from unimq._engine.events import Outage, log, tell
 from unimq._model.address import Address
 from unimq._model.clock import REAL_TIME, Clock
 from unimq._model.errors import Closed, Error, Unavailable
@@ -92,6 +92,13 @@ class Connector:
                 raise
             self.declare(connection, address)
             return action()
+
+    def report_losses(self, connection: Connection, source: Address) -> None:
+        """After each fetch."""
+        for loss in connection.losses():
+            address = source.dead_letters if loss.dead else source
+            log.error("the broker lost %s messages of %s: %s", loss.messages or "some", address, loss.cause)
+            self.telemetry.count("lost", address, loss.messages or 1)
 
     def promise(self, address: Address) -> None:
         """It counts as this client's from now on, and is declared when it is first used."""

@@ -78,6 +78,7 @@ class Drain:
             deliveries = connection.fetch(self._prefetch, _LULL)
             if receipts := connection.taken_back():
                 self._lose(set(receipts))
+            self._engine.connector.report_losses(connection, self._address)
             seen = self._seen
             self._take(deliveries)
             if all(pending.done() for pending in self._sends):

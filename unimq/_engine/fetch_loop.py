@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from typing import Protocol
 
 from unimq._engine.connections import GRACE, hang_up, pauses
-from unimq._engine.events import log, tell
+from unimq._engine.events import tell
 from unimq._engine.scheduler import NO_SESSION, Job
 from unimq._engine.services import Services
 from unimq._model.address import Address
 from unimq._model.errors import Refused, Unavailable
-from unimq.port import Connection, Deadline, Delivery, Loss
+from unimq.port import Connection, Deadline, Delivery
 
 #: A refused login is tried this seldom, so that a rotated password does not hammer the broker.
 _AFTER_REFUSAL = 10.0
@@ -177,13 +177,7 @@ class FetchLoop:
         if receipts := connection.taken_back():
             self._lose(set(receipts))
         self._holder.accept(deliveries)
-        for loss in connection.losses():
-            self._report(loss)
-
-    def _report(self, loss: Loss) -> None:
-        address = self._address.dead_letters if loss.dead else self._address
-        log.error("the broker lost %s messages of %s: %s", loss.messages or "some", address, loss.cause)
-        self._connector.telemetry.count("lost", address, loss.messages or 1)
+        self._connector.report_losses(connection, self._address)
 
     def _send_acks(self, connection: Connection) -> None:
         self._acks_are_urgent = False
