@@ -1,6 +1,8 @@
 """Records survive each encoding. The literal values pin what is stored: old messages outlive a release."""
 
 import gzip
+import hashlib
+import json
 import struct
 import zlib
 from dataclasses import replace
@@ -15,8 +17,10 @@ from stomp.utils import convert_frame
 
 from unimq import wire
 from unimq._api.outgoing import MAX_BODY
-from unimq._engine.claims import key_for
+from unimq._engine.keys import key_for, mark_for
+from unimq._model.filter import Filter
 from unimq._model.headers import MAX_HEADERS
+from unimq._model.roster import Roster
 from unimq.port import Address
 from unimq.record import Record
 from unimq_activemq import codec as activemq
@@ -341,7 +345,21 @@ def test_rocketmq_names_are_pinned():
     assert longest == f"unimq%group%{'t' * 74}%%19e137e0f3a6f9b79162fe841aafd03a"
 
 
-def test_dedup_keys_are_pinned():
+def test_dedup_keys_marks_and_notes_of_format_2_are_as_documented():
+    def key(text):
+        return b"uq:" + hashlib.blake2b(text.encode(), digest_size=11).digest()
+
+    record, mark = Record("id-1", b"123456789"), 9 * 2**32 + 0xCBF43926 + 2
+    assert mark_for(record) == mark
+    assert key_for(GROUP, record, "s") == key(f"{GROUP.path} in s\nid-1")
+    assert key_for(GROUP, record, "s", by_body=True) == key(f"{GROUP.path} in s body {mark}\nid-1")
+    text = '{"headers":{"h":"1"},"keys":["a.*"],"where":"n > 1"}'
+    assert Filter("a.*", {"h": 1}, "n > 1").text == text
+    note = {"newest": text, "readers": {text: {"me": 7}}, "scope": "s", "earlier": {"": 5}}
+    assert Roster.parse(json.dumps(note)) == Roster(text, {text: {"me": 7}}, "s", {"": 5})
+
+
+def test_dedup_keys_of_format_1_are_pinned():
     record = Record("id-1", b"", failed_at=5)
     assert key_for(QUEUE, record) == b"uq:" + bytes.fromhex("64f46f5763b506111ac7d4")
     assert key_for(GROUP, record) == b"uq:" + bytes.fromhex("b2cfd91b6b5d8b676fe9b9")

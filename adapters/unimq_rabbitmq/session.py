@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 import pika
+import pika._utils
 import pika.exceptions
 from pika.adapters.select_connection import IOLoop
 
@@ -28,6 +29,9 @@ HELD_TOO_LONG = (
     "RabbitMQ took back a message that was held for longer than its consumer_timeout. "
     "Raise that, or the policy consumer-timeout"
 )
+
+# pika's timers, and so its heartbeats, would stand still or jump in a test that freezes the time.
+pika._utils.time_now = steady_time
 
 
 class Mismatch(Refused):
