@@ -151,6 +151,20 @@ def test_user_with_exactly_the_documented_rights_has_all_of_dedup(own_redis, mem
     assert (denied, caplog.text) == ([], "")
 
 
+def test_user_who_may_not_subscribe_has_plain_leases_that_others_respect(own_redis):
+    with redis.Redis.from_url(own_redis.url) as admin:
+        admin.execute_command("ACL SETUSER plain on >secret ~uq:* +ping +eval +get +set +pexpire +del")
+    plain = open_store(own_redis.url.replace("://", "://plain:secret@"), 2)
+    with closing(plain), closing(open_store(own_redis.url, 2)) as other:
+        with pytest.raises(unimq.Refused):
+            plain.attend("me")
+        plain.claim([(b"uq:long", "me-1"), (b"uq:freed", "me-1")], 60)
+        plain.release([(b"uq:freed", "me-1")])
+        claim(plain, b"uq:short", "me-2", SHORT)
+        eventually(lambda: claim(plain, b"uq:short", "next-1") == MINE)
+        assert other.claim([(b"uq:long", "you-1"), (b"uq:freed", "you-1")], LONG) == [BUSY, MINE]
+
+
 def test_evictions_and_lost_keys_are_errors_that_the_doctor_sees_too(own_redis, memory_url, caplog):
     url = own_redis.url + "?lease=1"
     with unimq.connect(memory_url, dedup=url) as client, redis.Redis.from_url(own_redis.url) as admin:

@@ -14,15 +14,17 @@ def submit(queue):
     for number in range(200):
         queue.submit(number)
 
-def inherited():
-    submit(jobs)
-
 def own_client():
     submit(unimq.connect().queue("jobs"))
 
 def late_thread():
     queue = unimq.connect().queue("jobs")
     threading.Thread(target=lambda: threading.main_thread().join() or submit(queue)).start()
+
+def joins_its_threads():
+    submit(jobs)
+    for thread in threading.enumerate():
+        thread.daemon or thread is threading.current_thread() or thread.join()
 
 def with_asyncio():
     async def main():
@@ -33,7 +35,7 @@ def with_asyncio():
     asyncio.run(main())
 
 jobs = unimq.connect().queue("jobs")
-for target in (inherited, own_client, late_thread, with_asyncio):
+for target in (joins_its_threads, own_client, late_thread, with_asyncio):
     (worker := multiprocessing.get_context("fork").Process(target=target)).start()
     worker.join()
     assert worker.exitcode == 0

@@ -7,7 +7,7 @@ import pytest
 
 import unimq
 from unimq.testing import eventually
-from unimq_contract.support import NEVER, bury, listen
+from unimq_contract.support import NEVER, bury, listen, until_marker
 from unimq_memory.connection import MemoryConnection
 
 HEARTBEAT = 3600
@@ -85,6 +85,32 @@ def test_slow_consumer_prefetches_no_more_until_its_handlers_are_quick_again(cli
     wait(consumer, 0.25)
     eventually(lambda: queue.depth() == 200 - 51 - 32)
     assert slow.started == list(range(52))
+
+
+def test_copy_that_waits_for_a_claim_does_not_use_up_a_narrowed_window(connect, slow, wait, memory_url):
+    def publish(*numbers):
+        queue.publish_many(unimq.Outgoing(number, id=str(number)) for number in numbers)
+
+    dedup = memory_url.partition("?")[0]
+    queue = connect(dedup).queue("jobs")
+    publish(0)
+    start(connect(dedup).queue("jobs"), hung := Slow(), prefetch=1)
+    publish(1, 0, 2, 3)
+    consumer = start(queue, slow)
+    eventually(lambda: consumer._threads.subscription.scheduler.ready == 2)
+    wait(consumer, 1.25)
+    slow.let_go(3)
+    eventually(lambda: wait(consumer, 0.25) or len(slow.started) == 3)
+    hung.let_go()
+
+
+def test_handler_that_was_idle_at_the_moment_of_a_giving_back_gets_messages_again(client):
+    inbox = listen(queue := client.queue("jobs"))
+    until_marker(inbox, queue)
+    subscription, done = inbox.consumer._threads.subscription, SimpleQueue()
+    subscription.scheduler.later(0, lambda: done.put(subscription.hoarding._give_back()))
+    done.get(timeout=30)
+    assert until_marker(inbox, queue) == []
 
 
 def test_dead_letters_go_back_too(client, slow, wait):

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import threading
 
 import pytest
 
@@ -74,3 +75,19 @@ def test_failure_after_standing_still_is_retried_once_if_the_connection_has_last
     inbox.wait(1)
     assert (until_marker(inbox, queue), len(inbox.failures)) == (["frozen"], 1)
     assert f"while it handled '{id}'" in caplog.text
+
+
+def test_lost_connections_under_a_long_handler_are_no_deaths(host):
+    def hang(_):
+        counts.append(sum(brokers[host].tallies.values()))
+        cut(host)
+        release.wait(60)
+
+    counts, release = [], threading.Event()
+    with unimq.connect(f"memory://{host}?heartbeat=1", dedup="") as client:
+        (queue := client.queue("jobs")).publish("long")
+        queue.consume(hang, concurrency=2)
+        try:
+            eventually(lambda: counts == [0, 1] and not brokers[host].tallies)
+        finally:
+            release.set()

@@ -99,6 +99,6 @@ def test_ctrl_c_during_a_settlement_reaches_the_caller_and_strands_nothing(conne
     queue.publish("x")
     [message] = queue.receive()
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(MemoryStore, "finish", interrupt)
+        patch.setattr(MemoryStore, "remember", interrupt)
         message.ack()
     assert [again.id for again in queue.receive()] == [message.id]

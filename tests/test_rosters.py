@@ -2,6 +2,7 @@
 
 import json
 import os
+import threading
 from contextlib import ExitStack
 
 import pytest
@@ -36,7 +37,6 @@ def test_roster_is_stored_whole_and_a_change_may_be_repeated(roster, filters, no
     def change():
         roster.bury(now)
         roster.enrol("x", filters, 10)
-        roster.prune()
         roster.inherit([("old", now)])
         return str(roster)
 
@@ -117,23 +117,59 @@ def test_consumer_that_is_quiet_for_many_heartbeats_still_counts_as_running(proc
     quiet.wait(20)
 
 
-def test_group_that_is_named_with_no_filter_counts_only_once_it_is_read(process, host):
+def test_group_that_is_named_with_no_filter_counts_as_newest_only_once_it_is_consumed(process, host):
     topic = process()
     topic.group("g", keys=["a"])
     (bare := topic.group("g")).depth()
+    bare.receive(timeout=0)
     assert Roster.parse(brokers[host].notes["t/g"]).newest == Filter("a").text
     listen(bare)
     assert filter_from(Roster.parse(brokers[host].notes["t/g"]).newest).takes_all
 
 
-def test_first_consumer_of_a_restarted_process_keeps_the_seconds_backlog(process):
-    topic = process(10)
-    for key in "ab":
-        topic.group("g", keys=[key]).consume(print).close()
-    topic.publish("backlog", key="b")
-    topic = process(10)
+def test_first_consumer_of_a_restarted_process_keeps_the_seconds_backlog(process, host, monkeypatch):
+    monkeypatch.setattr("unimq._engine.rosters._STEADY", 0)
+    with unimq.connect(f"memory://{host}", dedup="") as client:
+        for key in "ba":
+            client.topic("t").group("g", keys=[key]).consume(print).close()
+    (topic := process(10)).publish("backlog", key="b")
     assert until_marker(listen(topic.group("g", keys=["a"])), topic, key="a") == []
     assert listen(topic.group("g", keys=["b"])).wait(1)[0].text == "backlog"
+
+
+def test_consumers_that_close_one_by_one_keep_each_others_backlog(process, host):
+    topic, release = process(), threading.Event()
+    first = topic.group("g", keys=["a"]).consume(print)
+    second = listen(
+        topic.group("g", keys=["b"]), lambda message: message.text == "marker" or release.wait(60)
+    )
+    first.close()
+    topic.publish("just after", key="a")
+    until_marker(second, topic, key="b")
+    topic.publish("long", key="b")
+    subscription = second.consumer._threads.subscription
+    eventually(lambda: subscription.crashes.running)
+    (closing := threading.Thread(target=second.consumer.close)).start()
+    eventually(lambda: Filter("a").text not in Roster.parse(brokers[host].notes["t/g"]).running)
+    topic.publish("much later", key="a")
+    eventually(lambda: "much later" in [job.record.body.decode() for job in subscription.jobs()])
+    release.set()
+    closing.join()
+    assert sorted(each.text for each in listen(topic.group("g", keys=["a"])).wait(2)) == [
+        "just after",
+        "much later",
+    ]
+
+
+def test_filter_of_a_receive_counts_between_its_calls(process):
+    polled, topic = process().group("g", keys=["a"]), process()
+    assert polled.receive(timeout=0) == []
+    # This ends its subscription, as two idle seconds would.
+    polled.depth()
+    neighbour = listen(topic.group("g", keys=["b"]))
+    topic.publish("kept", key="a")
+    until_marker(neighbour, topic, key="b")
+    assert [message.text for message in polled.receive(timeout=30)] == ["kept"]
 
 
 def test_message_that_expires_while_it_waits_for_its_consumer_is_a_dead_letter(process):

@@ -61,12 +61,15 @@ def test_handler_that_publishes_its_own_message_again_does_not_lose_it(client, n
 @pytest.mark.needs("count", "browse")
 def test_received_message_that_is_published_back_is_not_lost(client, name):
     queue = client.queue(name)
-    queue.publish("later, please")
-    [message] = queue.receive(timeout=30)
-    queue.publish_many([message])
-    message.ack()
+    queue.publish_many(["whole", "by its parts"])
+    whole, parts = (queue.receive(timeout=30)[0] for _ in range(2))
+    queue.publish(parts.body, id=parts.id)
+    for message in (whole, parts):
+        message.ack()
+    queue.publish_many([whole])
     listen(queue)
-    assert [(letter.id, letter.reason) for letter in dead(queue)] == [(message.id, "conflict")]
+    letters = {letter.id: letter.reason for letter in dead(queue, 2)}
+    assert letters == {whole.id: "conflict", parts.id: "conflict"}
 
 
 def test_another_broker_that_shares_the_store_handles_the_same_id(client, connect, name, redis_url):

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from typing import Self
 
-from unimq._api.exits import cancel_close_at_exit, close_at_exit
+from unimq._api.exits import close_at_exit
 from unimq._engine.engine import Engine
 from unimq._engine.events import tell
 from unimq._model.address import Address, check_name, parse_path
@@ -26,7 +26,7 @@ class Engines:
         self.on_close: list[Callable[[], object]] = []
         self._by_pid = {os.getpid(): first}
         self._starting: dict[int, threading.Lock] = {}
-        close_at_exit(self.close)
+        self._cancel_exit = close_at_exit(self.close)
         tell(lambda observer: observer.opened(self.prefix, self.close))
 
     @classmethod
@@ -62,7 +62,7 @@ class Engines:
                     raise Closed("the client is closed")
                 if pid not in self._by_pid:
                     self._by_pid[pid] = self._new_engine()
-                    close_at_exit(self.close)
+                    self._cancel_exit = close_at_exit(self.close)
         return self._by_pid[pid]
 
     def queue(self, name: str, ordered: bool) -> Address:
@@ -76,7 +76,7 @@ class Engines:
 
     def close(self, timeout: float = 30) -> None:
         self.closed = True
-        cancel_close_at_exit(self.close)
+        self._cancel_exit()
         try:
             if engine := self._by_pid.get(os.getpid()):
                 engine.close(timeout)

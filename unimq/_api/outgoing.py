@@ -87,7 +87,7 @@ def _republished(received: Message, given: Outgoing, clock: Clock) -> Record:
     )
     record = to_record(message, clock)
     if record.id == received.id:
-        # Here too, because `receive`, and a thread that a handler hands work to, have no handler's context.
+        # Here too, because a thread that a handler hands work to has no handler's context.
         record.echo = echo_for(received._record)  # noqa: SLF001
     if given.headers is None:
         # Another service's headers, or ours with a trace added, can be past the limit.

@@ -9,7 +9,6 @@ from typing import Unpack
 from unimq._api.engines import Engines
 from unimq._api.outgoing import Outgoing, PublishOptions, to_record
 from unimq._engine.engine import Engine
-from unimq._engine.invocation import mark_echoes
 from unimq._engine.send_queue import BATCH_BYTES, BATCH_MESSAGES, PendingSend
 from unimq._model.address import Address
 from unimq._model.clock import Clock
@@ -38,7 +37,7 @@ class Publishing(Handle):
         engine = self._engines.current
         records = [one_record(body, options, engine.clock)]
         if not engine.telemetry.on:
-            mark_echoes(self._address, records)
+            engine.mark_echoes(self._address, records)
             return engine.send_queue.publish(self._address, records)
         engine.send_queue.refuse_own_thread()
         return engine.send_queue.wait(submit_records(engine, self._address, records))
@@ -56,7 +55,7 @@ class Publishing(Handle):
 def submit_records(
     engine: Engine, address: Address, records: list[Record], *, wait_for_room: bool = True
 ) -> PendingSend:
-    mark_echoes(address, records)
+    engine.mark_echoes(address, records)
     if not engine.telemetry.on:
         return engine.send_queue.submit(address, records, wait_for_room=wait_for_room)
     end_span = engine.telemetry.sending(address, records)

@@ -136,9 +136,12 @@ class CrashWatch:
         if not self._tallies.get(self._address, token := content_token(self._address, job)):
             self._tallies.set(self._address, token, 1)
 
-    def pardon(self) -> None:
-        """The consumer is closing, so the end of the process is no longer the fault of a running handler."""
+    def pardon(self, is_lost: Callable[[Job], bool] | None = None) -> None:
+        """Clear the counts of running handlers: all of them at a close, or those whose messages were lost."""
         for job in self._running.copy():
+            # For one with no ID the count is what ends a loop of lost connections.
+            if is_lost and (job.named_here or not is_lost(job)):
+                continue
             if self._counts.pop(job, None) is not None:
                 self._tallies.set(self._address, job.crash_token, 0, GRACE)
 

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import TypeVar
@@ -11,11 +11,12 @@ from unimq._engine.claims import Claims
 from unimq._engine.connections import GRACE, Connector, SharedConnection, hang_up
 from unimq._engine.crashes import Tallies
 from unimq._engine.events import inside_log_call
-from unimq._engine.invocation import handled_here
+from unimq._engine.invocation import handled_here, handled_record
+from unimq._engine.keys import echo_for
 from unimq._engine.outcomes import Outcomes
 from unimq._engine.pulse import Pulse
 from unimq._engine.receiver import Receiver
-from unimq._engine.rosters import Membership, Rosters
+from unimq._engine.rosters import Rosters
 from unimq._engine.send_queue import SendQueue
 from unimq._engine.services import Services
 from unimq._engine.subscription import Subscription
@@ -25,6 +26,7 @@ from unimq._model.clock import REAL_TIME, Clock
 from unimq._model.errors import Closed, ConfigError, Error
 from unimq.dedup import open_store
 from unimq.port import Connection, Deadline, Depth, Missing, Wanted
+from unimq.record import Record
 
 T = TypeVar("T")
 #: What can be read: an address, or a broadcast's one subscription.
@@ -93,6 +95,9 @@ class Engine:
             self.send_queue.connection.keep_alive()
             self._control.keep_alive()
             self.rosters.connection.keep_alive()
+            for subscription in self._subscriptions:
+                # This process has outlived their connection, so that was no death.
+                subscription.crashes.pardon(subscription.settlement.is_stale)
 
     def check_open(self) -> None:
         if self._closing:
@@ -165,15 +170,19 @@ class Engine:
         self.connector.forget(address)
 
     def subscribe(
-        self, source: Source, prefetch: int, concurrency: int = 1, timeout: float | None = None
+        self, source: Source, prefetch: int, concurrency: int = 0, timeout: float | None = None
     ) -> Subscription:
+        """`concurrency` is 0 for `receive`."""
         if isinstance(source, Subscription):
             self._check_usable(source)
             source.loop.widen(prefetch)
             return source
         self.check_open()
         deadline = Deadline(self.timeout if timeout is None else timeout)
-        membership = self._join_roster(source, deadline) if self.rosters.is_needed(source) else None
+        membership = None
+        if self.rosters.is_needed(source):
+            self._ensure(source, deadline.left)
+            membership = self.rosters.join(source, deadline.left, polls=not concurrency)
         subscription = Subscription(self._services, source, prefetch, concurrency, membership)
         try:
             with self._lock:
@@ -189,17 +198,17 @@ class Engine:
             raise
         return subscription
 
-    def _join_roster(self, address: Address, deadline: Deadline) -> Membership:
+    def _ensure(self, address: Address, timeout: float) -> None:
+        """A source that does not exist must not get a note."""
+
         def ensure(connection: Connection) -> None:
-            """A source that does not exist must not get a note."""
             if not address.never_declare:
                 self.connector.declare(connection, address)
             elif "count" in self.connector.implements:
                 connection.glance(address)
 
         if address.source not in self.connector.declared:
-            self._control.call(ensure, deadline.left)
-        return self.rosters.join(address, deadline.left)
+            self._control.call(ensure, timeout)
 
     def _check_usable(self, source: Source) -> None:
         if isinstance(source, Subscription) and (
@@ -226,6 +235,24 @@ class Engine:
                 )
             return self._receivers[source]
 
+    def _in_hand(self, address: Address, id: str) -> Record | None:
+        """The unsettled message with this ID that a `receive` has taken from that queue or topic."""
+        for source, receiver in self._receivers.copy().items():
+            if isinstance(source, Address) and source.name == address.name and id in receiver.in_hand:
+                return receiver.in_hand.get(id)
+        return None
+
+    def mark_echoes(self, address: Address, records: Sequence[Record]) -> None:
+        """What is sent back under the ID of a message that is being handled must not pass for a copy."""
+        if (handled := handled_record(address)) or self._receivers:
+            for record in records:
+                if (
+                    original := handled
+                    if handled and handled.id == record.id
+                    else self._in_hand(address, record.id)
+                ):
+                    record.echo = echo_for(original)
+
     def release_prefetched(self, address: Address) -> None:
         """What an idle `receive` fetched ahead would be missed by a count or a drain."""
         for source, receiver in self._receivers.copy().items():
@@ -237,7 +264,7 @@ class Engine:
     def close_consumer(self, consumer: HandlerThreads, timeout: float) -> None:
         def finish() -> None:
             deadline = Deadline(timeout)
-            consumer.subscription.crashes.pardon()
+            consumer.subscription.begin_closing()
             self._join(consumer, deadline)
             consumer.subscription.close_unless_shared(deadline.left)
 
@@ -264,9 +291,8 @@ class Engine:
             receiver.close(why)
         for consumer in consumers:
             consumer.stop_taking()
-        # Now, because whoever stops the process may not wait as long as we do.
         for subscription in subscriptions:
-            subscription.crashes.pardon()
+            subscription.begin_closing()
         for consumer in consumers:
             self._join(consumer, deadline)
         for subscription in subscriptions:

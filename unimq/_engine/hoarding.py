@@ -39,8 +39,9 @@ class Hoarding:
         self._settlement = settlement
         is_ordered = address.ordered and not address.dead
         self._can_give_back = "give_back" in services.connector.implements and not is_ordered
-        #: When each job was first seen held, and first seen in somebody's hands.
+        #: When each job was first seen held, waiting only for a handler, and in somebody's hands.
         self._held_since: dict[Job, float] = {}
+        self._ready_since: dict[Job, float] = {}
         self._taken_since: dict[Job, float] = {}
         self._takes, self._looked_at, self._moved_at = 0, self._now(), self._now()
         self._concurrency = concurrency
@@ -53,6 +54,7 @@ class Hoarding:
         self._scheduler.later(_BETWEEN_LOOKS * self._heartbeat, self._look)
         now, loop, (held, taken, ready) = self._now(), self._loop, self._scheduler.census()
         self._held_since = {job: self._held_since.get(job, now) for job in held}
+        self._ready_since = {job: self._ready_since.get(job, now) for job in ready}
         self._taken_since = {job: self._taken_since.get(job, now) for job in taken}
         takes, self._takes = self._scheduler.takes - self._takes, self._scheduler.takes
         if takes or not taken or (loop.window and len(held) == len(taken)):
@@ -63,12 +65,13 @@ class Hoarding:
             pass
         elif not self._can_give_back:
             self._step_down_if_overdue(now)
-        elif any(now - self._held_since[job] >= self._heartbeat for job in ready):
+        elif now - min(self._ready_since.values(), default=now) >= self._heartbeat:
             self._give_back()
         elif 0 < loop.window < loop.prefetch:
             # As many as the handlers get through in half of the time that a message may wait.
             enough = int(takes / (now - self._looked_at) * self._heartbeat / 2)
-            loop.widen(min(loop.prefetch, max(enough, self._concurrency)))
+            # Those that wait for another consumer's claim must not use up the handlers' share.
+            loop.widen(min(loop.prefetch, max(enough, self._concurrency) + self._scheduler.waiting))
         self._looked_at = now
 
     def _give_back(self) -> None:

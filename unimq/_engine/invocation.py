@@ -7,7 +7,7 @@ that the caller gets the message until the caller settles it.
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
@@ -15,7 +15,6 @@ from typing import ClassVar, TypeVar
 
 from unimq._engine.crashes import CRASHED, Turn, crash_token
 from unimq._engine.handlers import Health, check_result
-from unimq._engine.keys import echo_for
 from unimq._engine.scheduler import Job
 from unimq._engine.subscription import Subscription
 from unimq._model.address import Address
@@ -40,13 +39,12 @@ def handled_here() -> Subscription | None:
     return next((subscription for subscription, _ in _handling.get() or ()), None)
 
 
-def mark_echoes(address: Address, records: Sequence[Record]) -> None:
-    """What a handler sends to its own source under its own ID must not pass for a copy."""
-    for subscription, handled in _handling.get() or ():
-        if subscription.address.name == address.name:
-            for record in records:
-                if record.id == handled.id:
-                    record.echo = echo_for(handled)
+def handled_record(target: Address) -> Record | None:
+    """The message whose handler is running this code, if it came from that queue or topic."""
+    for subscription, record in _handling.get() or ():
+        if subscription.address.name == target.name:
+            return record
+    return None
 
 
 class Driver(ABC):

@@ -96,6 +96,8 @@ class Receiver:
         self._lock = threading.Lock()
         #: Whoever takes an invocation out of here ends it.
         self._unsettled: dict[Received, Invocation] = {}
+        #: With dedup, their messages by ID.
+        self.in_hand: dict[str, Record] = {}
         self._wanted = 0
         self._used_at = 0.0
         self._first_fetch = Deadline(0)
@@ -120,6 +122,8 @@ class Receiver:
                     continue
                 taken.append(received := Received(self, job.record))
                 self._unsettled[received] = invocation
+                if job.claim:
+                    self.in_hand[job.record.id] = job.record
                 if len(taken) == 1:
                     deadline.end_within(_LINGER)
             if self._ended_by or subscription.loop.stopped:
@@ -177,6 +181,7 @@ class Receiver:
         if self._pid != os.getpid():
             raise Closed("a message is settled in the process that received it, not in a forked one")
         if invocation := self._unsettled.pop(received, None):
+            self.in_hand.pop(received.record.id, None)
             self._used_at = self._clock.monotonic()
             try:
                 invocation.send(None) if error is None else invocation.throw(error)
@@ -195,6 +200,7 @@ class Receiver:
             # First, so that a caller who finds the invocation gone knows why.
             received.taken_away = True
             if invocation := self._unsettled.pop(received, None):
+                self.in_hand.pop(received.record.id, None)
                 invocation.close()
 
     def _release_if_idle_after(self, seconds: float, subscription: Subscription) -> None:

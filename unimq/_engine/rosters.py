@@ -31,7 +31,10 @@ _LIFE = 6
 _STEADY = 3
 #: Clients that never live that long still bury those who have been dead for an hour.
 _LONG_DEAD_MS = 3_600_000
-_UNUSED_KEPT = 8
+#: A filter counts for this many heartbeats after its consumer has closed, as the next is often about to...
+_AFTER_CONSUME = 0.5
+#: ...and for this many after `receive` has let go of the source, as it is called again and again.
+_AFTER_RECEIVE = 30
 #: A broker that blocks writes needs its consumers, so they do not wait longer to be enrolled.
 _TO_WRITE = 5.0
 _READ_AGAIN = 0.5
@@ -52,6 +55,8 @@ class Membership:
         self.address = address
         #: This client's readers, by their filters' texts.
         self.filters: Counter[str] = Counter()
+        #: The filters of those that have ended, while they still count.
+        self.lingering: dict[str, Deadline] = {}
         self.last = Reading(Roster(), -TRUST)
         self.scope = stand_in_scope
         self.earlier = {UNSCOPED: REAL_TIME.now_ms()}
@@ -65,6 +70,10 @@ class Membership:
         self.renewal = Deadline(0)
         self.next_read = Deadline(0)
         self.enrolled = False
+
+    @property
+    def counted(self) -> set[str]:
+        return {*self.filters, *(text for text, end in self.lingering.copy().items() if end.left)}
 
 
 class Rosters:
@@ -101,8 +110,8 @@ class Rosters:
             before = self._exchange(membership, change, deadline.left, retry=True)
         self._announce(membership, address.filter, before)
 
-    def join(self, address: Address, timeout: float) -> Membership:
-        """`leave` must follow."""
+    def join(self, address: Address, timeout: float, *, polls: bool) -> Membership:
+        """`leave` must follow. `polls` is for `receive`."""
         membership = self._membership(address)
         with self._lock:
             membership.filters[_filter_of(address)] += 1
@@ -110,10 +119,10 @@ class Rosters:
             if not self._thread.ident:
                 self._thread.start()
         try:
-            self._enter(membership, address, Deadline(timeout))
+            self._enter(membership, address, Deadline(timeout), polls=polls)
         except BaseException as error:
             if not isinstance(error, Refused) or _filter_of(address) not in (EVERYTHING, _NO_FILTER):
-                self.leave(address)
+                self.leave(address, polls=False)
                 raise
             if self._dedup:
                 log.warning("dedup knows %s only by this URL, as it has no note: %s", address.source, error)
@@ -121,10 +130,10 @@ class Rosters:
         self._work.set()
         return membership
 
-    def _enter(self, membership: Membership, address: Address, deadline: Deadline) -> None:
+    def _enter(self, membership: Membership, address: Address, deadline: Deadline, *, polls: bool) -> None:
         def change(roster: Roster) -> None:
-            # A group that is named with no filter may only be looked at, so that counts once it is read.
-            if address.kind == "group" and not (address.filter or address.dead):
+            # A group that is named with no filter may only be looked at, so that counts once it is consumed.
+            if address.kind == "group" and not (address.filter or address.dead or polls):
                 roster.newest = EVERYTHING
             self._enrol(membership, roster)
 
@@ -136,13 +145,18 @@ class Rosters:
         else:
             self._announce(membership, _filter_of(address), before)
 
-    def leave(self, address: Address) -> None:
+    def leave(self, address: Address, *, polls: bool) -> None:
         """Never blocks."""
         with self._lock:
             if membership := self._memberships.get(address.path):
-                membership.filters -= Counter([_filter_of(address)])
-                if _filter_of(address) not in membership.filters:
-                    membership.renewal.reset(0)
+                text, seconds = (
+                    _filter_of(address),
+                    self._heartbeat * (_AFTER_RECEIVE if polls else _AFTER_CONSUME),
+                )
+                if seconds > membership.lingering.get(text, Deadline(0)).left:
+                    membership.lingering[text] = Deadline(seconds)
+                membership.filters -= Counter([text])
+                membership.renewal.reset(min(seconds, membership.renewal.left))
         self._work.set()
 
     def forget(self, address: Address) -> None:
@@ -194,8 +208,7 @@ class Rosters:
     def _enrol(self, membership: Membership, roster: Roster) -> None:
         now, is_steady = REAL_TIME.now_ms(), membership.renewals >= _STEADY
         roster.bury(now if is_steady else now - _LONG_DEAD_MS)
-        roster.prune(0 if is_steady else _UNUSED_KEPT)
-        roster.enrol(self._client, list(membership.filters), now + int(_LIFE * self._heartbeat * 1000))
+        roster.enrol(self._client, membership.counted, now + int(_LIFE * self._heartbeat * 1000))
         if self._dedup and self._own_notes is None and roster.scope != membership.scope:
             is_new = membership.scope == self._stand_in_scope
             if not roster.scope:
@@ -276,8 +289,9 @@ class Rosters:
 
     def _renew(self, membership: Membership, timeout: float) -> None:
         membership.tried_at = REAL_TIME.monotonic()
-        membership.renewal.reset(self._heartbeat)
-        deadline, is_reading = Deadline(timeout), bool(membership.filters)
+        ends = [left for end in membership.lingering.copy().values() if (left := end.left)]
+        membership.renewal.reset(min([self._heartbeat, *ends]))
+        deadline, is_reading = Deadline(timeout), bool(membership.counted)
         try:
             # To say goodbye in the note of a source that is gone would bring the note back.
             if is_reading or self._exchange(membership, None, timeout, retry=False).readers:
@@ -306,6 +320,7 @@ class Rosters:
         for membership in self._memberships.copy().values():
             if membership.enrolled and deadline.left:
                 membership.filters.clear()
+                membership.lingering.clear()
                 self._renew(membership, deadline.left)
         self.connection.close()
         if self._thread.ident:

@@ -107,12 +107,8 @@ class Scheduler:
 
     def take(self, timeout: float | None, cancelled: Callable[[], bool]) -> Job | None:
         with self._lock:
-            if not self._ready:
-                if not self.is_hungry:
-                    self.is_hungry = True
-                    self._wake()
-                if timeout != 0:
-                    self._changed.wait_for(lambda: self._ready or cancelled(), timeout)
+            if not (self._ready or self._has_ready()) and timeout != 0:
+                self._changed.wait_for(lambda: self._has_ready() or cancelled(), timeout)
             if cancelled() or not self._ready:
                 # Another taker must not sleep through a job that was meant for this one.
                 self._changed.notify(len(self._ready))
@@ -121,6 +117,12 @@ class Scheduler:
             self._taken.add(job)
             self.takes += 1
             return job
+
+    def _has_ready(self) -> bool:
+        if not (self._ready or self.is_hungry):
+            self.is_hungry = True
+            self._wake()
+        return bool(self._ready)
 
     def interrupt_takers(self) -> None:
         with self._lock:
@@ -190,8 +192,11 @@ class Scheduler:
         with self._lock:
             dropped, self._ready = list(self._ready), deque()
             self._held.difference_update(dropped)
-            # With none dropped, a taker may be waiting already.
-            self.is_hungry = not dropped
+            self.is_hungry = False
+            # A taker that is waiting already must say so again.
+            self._changed.notify_all()
+            for listener in self.listeners.copy():
+                listener()
         return dropped
 
     def census(self) -> tuple[set[Job], set[Job], list[Job]]:

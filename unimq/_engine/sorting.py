@@ -46,6 +46,8 @@ class Sorter:
         self._began_ms = self._clock.now_ms()
         #: Waiting for the roster or, in an ordered group, behind a message that is another's.
         self.undecided: deque[Job] = deque()
+        #: The process's other consumers may have closed already, and their backlog is wanted after a restart.
+        self.closing = False
         self._last_came = 0.0
         self._blocked_for: WantedBy | None = None
 
@@ -62,7 +64,7 @@ class Sorter:
         if len(undecided) > before or self._blocked_for:
             self._last_came = REAL_TIME.monotonic()
         self._blocked_for = self._blocked_for if undecided else None
-        if undecided and self._membership:
+        if undecided and self._membership and not self.closing:
             if roster := self._rosters.as_of(self._membership, self._last_came, self._loop.wake):
                 self._blocked_for = self._decide(roster, own)
             if self._blocked_for is WantedBy.A_CONSUMER and not (own or self._scheduler.jobs()):
@@ -115,6 +117,8 @@ class Sorter:
         self._blocked_for = None
 
     def quiet_for(self, at_most: float) -> float:
+        if self.closing:
+            return at_most
         if not self._blocked_for:
             # The roster may have come while the loop was awake, and so without waking it.
             is_known = self.undecided and self._membership and self._membership.last.covers(self._last_came)

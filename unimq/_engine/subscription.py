@@ -44,10 +44,11 @@ class Subscription:
         self.settlement = Settlement(services, address, self.loop, self.scheduler)
         self.crashes = CrashWatch(services.tallies, address, services.clock)
         parts = self.loop, self.scheduler, self.settlement
-        self.hoarding = Hoarding(services, address, concurrency, *parts)
+        self.hoarding = Hoarding(services, address, concurrency or 1, *parts)
         takes_all = address.dead or filter_from(address.filter).takes_all
         self._sorter = None if takes_all else Sorter(services, address, membership, *parts)
         self._membership = membership
+        self._polls = not concurrency
         self._clock = services.clock
         self._path = "" if address.dead or address.kind == "broadcast" else address.path
         self._broadcast = address.kind == "broadcast"
@@ -172,7 +173,7 @@ class Subscription:
 
     def on_stop(self) -> None:
         if self._membership:
-            self.services.rosters.leave(self.address)
+            self.services.rosters.leave(self.address, polls=self._polls)
 
     def quiet_for(self, at_most: float) -> float:
         if self._sorter:
@@ -184,6 +185,12 @@ class Subscription:
 
     def await_settling(self, timeout: float) -> None:
         self.scheduler.wait_until_none_taken(timeout)
+
+    def begin_closing(self) -> None:
+        """It can wait for the broker. Whoever stops the process may not wait for the handlers as we do."""
+        if self._sorter:
+            self._sorter.closing = True
+        self.crashes.pardon()
 
     def stop(self, deadline: Deadline) -> None:
         """Let what is in hand be settled, and have the rest returned to the broker."""

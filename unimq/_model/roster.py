@@ -12,6 +12,8 @@ from unimq._model.errors import ConfigError
 
 #: The dedup scope of format 1, which every broker shared.
 UNSCOPED = ""
+#: The last filters that nobody reads with any more are kept, for a process that is restarting.
+_UNUSED_KEPT = 8
 
 
 @dataclass
@@ -41,22 +43,18 @@ class Roster:
         return json.dumps(self.others | fields, separators=(",", ":"))
 
     def enrol(self, client: str, filters: Collection[str], until: int) -> None:
-        """The client now reads with just these. A filter that nobody is left with stays until `prune`."""
+        """The client now reads with just these."""
         for clients in self.readers.values():
             clients.pop(client, None)
-        for text in filters:
-            self.readers.setdefault(text, {})[client] = until
+        for text in sorted(filters):
+            self.readers[text] = self.readers.pop(text, {}) | {client: until}
+        for text in [text for text, clients in self.readers.items() if not clients][:-_UNUSED_KEPT]:
+            del self.readers[text]
 
     def bury(self, before: int) -> None:
         """Remove the clients that counted as dead by then."""
         for text, clients in self.readers.items():
             self.readers[text] = {client: until for client, until in clients.items() if until > before}
-
-    def prune(self, keep: int = 0) -> None:
-        """Remove the filters that nobody reads with, except for the last few."""
-        unused = [text for text, clients in self.readers.items() if not clients]
-        for text in unused[: max(0, len(unused) - keep)]:
-            del self.readers[text]
 
     @property
     def running(self) -> set[str]:

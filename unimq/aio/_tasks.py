@@ -98,7 +98,7 @@ class HandlerTasks(Driver):
         self._workers = [asyncio.create_task(self._work()) for _ in range(concurrency)]
 
     def _on_ready(self) -> None:
-        self._bridge.post(lambda: self._wake(self.subscription.scheduler.ready))
+        self._bridge.post(lambda: self._wake(self.subscription.scheduler.ready or 1))
 
     def _wake(self, count: int) -> None:
         while count and self._idle:
@@ -195,8 +195,7 @@ class HandlerTasks(Driver):
         deadline = Deadline(timeout)
         self.subscription.scheduler.listeners.remove(self._on_ready)
         self._wake(len(self._idle))
-        # Now, because whoever stops the process may not wait as long as we do.
-        self._helpers.submit(self.subscription.crashes.pardon)
+        self._helpers.submit(self.subscription.begin_closing)
         late = await self._bridge.wait(self._workers, timeout)
         self._out_of_time = True
         for worker in late:

@@ -14,12 +14,13 @@ from unimq.dedup import redis_checks
 from unimq.dedup.redis_client import RedisClient
 from unimq.dedup.store import ANY_BODY, ClaimState, Store
 from unimq.diagnostics import Finding
-from unimq.port import Endpoint
+from unimq.port import Endpoint, Refused
 
 _STATES = tuple(ClaimState)
 GRACE_MS = 300_000
 _CLAIM = """
 local function is_abandoned(key, holder)
+    if holder:sub(-1) == '!' then return false end
     local left = redis.pcall('PTTL', key)
     if type(left) ~= 'number' or left > tonumber(ARGV[2]) then return false end
     return (redis.pcall('PUBSUB', 'NUMSUB', 'uq:' .. holder:match('^[^-]*'))[2] or 0) == 0
@@ -64,12 +65,18 @@ class RedisStore(Store):
         self._client = RedisClient(endpoint, timeout)
         self._call = self._client.call
         self._presence = RedisClient(endpoint, timeout)
+        #: Its user may not show that it is there, so its claims have no grace. Their owners end in "!".
+        self._unseen = False
 
     def claim(self, claims: Sequence[tuple[bytes, str]], lease: float) -> list[ClaimState]:
-        keys, owners = [key for key, _ in claims], [owner for _, owner in claims]
-        life = math.ceil(lease * 1000) + GRACE_MS
+        keys, owners = self._split(claims)
+        life = math.ceil(lease * 1000) + (0 if self._unseen else GRACE_MS)
         answers = self._call("EVAL", _CLAIM, len(keys), *keys, life, GRACE_MS, *owners)
         return [_STATES[answer] for answer in answers]
+
+    def _split(self, claims: Sequence[tuple[bytes, str]]) -> tuple[list[bytes], list[str]]:
+        suffix = "!" if self._unseen else ""
+        return [key for key, _ in claims], [owner + suffix for _, owner in claims]
 
     def finish(self, key: bytes, window: float) -> None:
         self.remember(key, ANY_BODY, window)
@@ -82,15 +89,24 @@ class RedisStore(Store):
         return [int(value) if value and value.isdigit() else None for value in values]
 
     def attend(self, client: str) -> None:
-        # Subscribing again is a ping too, and a connection that was lost is opened anew.
-        self._presence.call("SUBSCRIBE", f"uq:{client}")
+        if self._unseen:
+            return
+        try:
+            if self not in _attending:
+                self._call("PTTL", "uq:probe")
+            # Subscribing again is a ping too, and a connection that was lost is opened anew.
+            self._presence.call("SUBSCRIBE", f"uq:{client}")
+        except Refused:
+            # Only at first, as its claims would otherwise get another owner's name.
+            self._unseen = self not in _attending
+            raise
         _attending.add(self)
 
     def evicted(self) -> int:
         return int(redis_checks.info(self._call("INFO", "stats")).get("evicted_keys", 0))
 
     def release(self, claims: Sequence[tuple[bytes, str]]) -> None:
-        keys, owners = [key for key, _ in claims], [owner for _, owner in claims]
+        keys, owners = self._split(claims)
         self._call("EVAL", _RELEASE, len(keys), *keys, *owners)
 
     def ping(self) -> None:
