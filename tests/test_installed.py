@@ -49,10 +49,11 @@ def test_wheel_works_alone_and_passes_the_suite_through_a_separate_adapter(tmp_p
     assert "skipped" not in output
     saved = results.load(tmp_path / "results.json")
     assert len({result.test for result in saved if result.outcome == results.PASS}) >= 80
-    lacks_notes = {result.area for result in saved if "does not implement note or update_note" in result.note}
-    assert lacks_notes == {"notes"}
-    notes = {result.note for result in saved if result.area != "notes"}
-    assert notes == {"", "this broker is not reached over a socket"}
+    lacking = {"note or update_note", "update_note", "give_back"}
+    assert {result.note for result in saved} == {
+        *("", "this broker is not reached over a socket"),
+        *(f"the adapter does not implement {methods}" for methods in lacking),
+    }
 
 
 def test_the_docs_show_every_file_of_the_example_adapter_as_it_is():

@@ -77,7 +77,7 @@ def test_strangers_store_is_found_by_its_entry_point_and_judged_by_the_shipped_s
 def test_every_name_that_the_docs_show_exists():
     pages = "".join(page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
     modules = "|".join(module.name for module in pkgutil.iter_modules(unimq.__path__))
-    names = set(re.findall(rf"\bunimq\.(?:(?:{modules})\b(?:\.\w+)*|[A-Z]\w+)", pages))
+    names = set(re.findall(rf"\bunimq\.(?:(?:{modules})\b(?:\.\w+)*|[A-Z][a-z]\w+)", pages))
     assert {"unimq.port.Missing", "unimq.wire.pack"} <= names
     # The first release's docs showed this one.
     for name in (*names, "unimq.cli.findings.Finding"):

@@ -276,7 +276,8 @@ def test_suite_cleans_up_what_its_child_processes_declare(project):
         before = objects()
         status, output = project(*CONTRACT, "-k", "after_fork or trace_runs", f"--unimq-url={server.url}")
         assert (status, "4 passed" in output) == (0, True), output
-        assert objects() == before
+        # All sources share that one.
+        assert objects() == before | {"unimq.dropped"}
 
 
 def test_table_tells_outcomes_apart_and_merges_runs(project, python, tmp_path):

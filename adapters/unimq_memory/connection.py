@@ -64,6 +64,7 @@ class MemoryConnection(Connection):
     def declare(self, address: Address) -> None:
         with self._live() as broker:
             if address.kind == "topic":
+                broker.topics.setdefault(address.name, [])
                 return
             queue = broker.queues.setdefault((address.path, False), MemoryQueue(address.ordered))
             if queue.ordered != address.ordered:
@@ -89,9 +90,9 @@ class MemoryConnection(Connection):
     def send(self, address: Address, records: Sequence[Record]) -> Mapping[int, Refused]:
         now = self.endpoint.clock.now_ms()
         with self._live() as broker:
-            for queue in (
-                broker.topics.get(address.name, []) if address.kind == "topic" else [self._queue(address)]
-            ):
+            if address.kind == "topic" and address.name not in broker.topics:
+                raise Missing(f"{address} does not exist")
+            for queue in broker.topics[address.name] if address.kind == "topic" else [self._queue(address)]:
                 for record in records:
                     queue.put(record, now)
                 queue.ring()

@@ -7,7 +7,7 @@ import pytest
 import unimq
 from unimq import Outgoing
 from unimq_contract.checker import order_faults
-from unimq_contract.support import Inbox, dead, eventually, listen, until_marker
+from unimq_contract.support import Inbox, dead, eventually, listen
 
 
 def by_key(messages):
@@ -106,7 +106,7 @@ def test_other_ordered_value_is_refused_unless_the_broker_honours_it(connect, na
         with pytest.raises(unimq.ConfigError, match="ordered"):
             connect().topic(name).group("g", ordered=True)
             connect().topic(name).group("g")
-        assert len(until_marker(listen(plain), plain)) == 50
+        assert sorted(message.json() for message in listen(plain).wait(50)) == list(range(50))
     else:
         for queue in queues:
             queue.consume(inbox, concurrency=4, prefetch=4)

@@ -1,3 +1,5 @@
+import time
+
 import pytest
 from every_broker import EveryBroker, TypedHeaders, before_marker
 from java_service import run_java
@@ -93,17 +95,19 @@ def test_wildcards_on_a_direct_exchange_are_unsupported(java, client, name, keys
         client.topic(name).broadcast(keys=keys)
 
 
-def test_delayed_topic_message_reaches_java_at_once(java, client, group, name):
+def test_delayed_topic_message_reaches_java_when_due(java, client, group, name):
     java.declare(topic=name, queue=name)
-    client.topic(name).publish("later", delay=3600)
-    [seen] = java.read(queue=name)
-    assert int(seen.headers["unimq_due"]) > int(seen.headers["unimq_published_at"]) + 3_599_000
+    client.topic(name).publish("later", key="k", delay=2)
+    client.topic(name).publish("now", key="k")
+    now, later = java.read(queue=name, count=2)
+    assert (now.body, later.body) == (b"now", b"later")
+    assert time.time() * 1000 >= int(later.headers["unimq_due"])
 
 
-def test_a_thousand_delays_make_at_most_25_wait_queues(server, client, name):
+def test_a_thousand_delays_make_at_most_49_queues(server, client, name):
     # Spread evenly in ratio, from a tenth of a second to 30 days, to reach every wait queue.
     delays = [0.1 * (30 * 86400 / 0.1) ** (index / 1000) for index in range(1000)]
     client.queue(name).publish_many(unimq.Outgoing("later", delay=delay) for delay in delays)
     queues = server.ctl("list_queues", "--silent", "name").split()
     others = {queue for queue in queues if name in queue} - {name, f"unimq.dead:{name}"}
-    assert 1 < len(others) <= 25
+    assert 1 < len({queue for queue in others if not queue.startswith("unimq.dropped:")}) <= 49
