@@ -9,7 +9,7 @@ from unimq._engine.connections import Connector
 from unimq.port import Address, Deadline
 from unimq.record import Record, now_ms
 from unimq.testing import eventually
-from unimq_activemq import names, subscription
+from unimq_activemq import names, overdue, subscription
 from unimq_pytest import shared_servers
 
 
@@ -75,7 +75,8 @@ def test_wait_queues_are_served_after_giving_back(connect, name):
     assert sender.take_waiting(address, lambda records: pytest.fail("left") if records else None) == 0
 
 
-def test_publisher_sends_on_a_delayed_message_if_no_consumer_is_unimq(connect, name):
+def test_publisher_sends_on_a_delayed_message_if_no_consumer_is_unimq(connect, name, monkeypatch):
+    monkeypatch.setattr(overdue, "_watched", {})
     publisher, foreign, address, got = connect(), connect().session, Address("queue", name), []
     foreign.subscribe(names.destination(address), lambda headers, _: got.append((headers, now_ms())), {})
     send(publisher, address, "next hour", due=now_ms() + 3_600_000)
@@ -85,6 +86,19 @@ def test_publisher_sends_on_a_delayed_message_if_no_consumer_is_unimq(connect, n
     send(publisher, address, "marker")
     foreign.wait(lambda: len(got) > 1)
     assert [headers["unimq_id"] for headers, _ in got] == ["soon", "marker"] and got[0][1] >= due
+
+
+def test_busy_publisher_sends_on_a_delayed_message_from_behind_later_ones(connect, name, monkeypatch):
+    monkeypatch.setattr(overdue, "_REST", 0)
+    monkeypatch.setattr(overdue, "_watched", {})
+    monkeypatch.setattr(names, "WAITS", (1,))
+    publisher, foreign, address, got = connect(), connect().session, Address("queue", name), []
+    foreign.subscribe(names.destination(address), lambda headers, _: got.append(headers["unimq_id"]), {})
+    # More than the broker loads, and all in the one wait queue.
+    send(publisher, address, *range(1000), due=now_ms() + 3_600_000)
+    send(publisher, address, "soon", due=now_ms() + 300)
+    eventually(lambda: send(publisher, address, "plain") or foreign.idle(0) or "soon" in got)
+    assert set(got) <= {"plain", "soon"}
 
 
 def test_copy_of_our_headers_that_another_stomp_client_sends_is_a_new_message(connect, name):

@@ -38,16 +38,18 @@ class ActiveMQConnection(Connection):
         super().__init__(endpoint, deadline)
         self.session = Session(endpoint, deadline)
         self.destinations: Destinations
+        self._overdue: overdue.Lookout
         self._idle_notes = Deadline(notes.IDLE)
         self._subscription: Subscription
 
     def open(self) -> None:
         self.session.open()
         self.destinations = Destinations(self.session, self.endpoint, self.deadline)
+        self._overdue = overdue.Lookout(self.endpoint, self.destinations.briefly)
 
     def ping(self) -> None:
         self.session.ping()
-        overdue.release(self.session, self.endpoint, self.destinations.briefly)
+        self._overdue.release(self.session)
 
     def describe(self) -> tuple[str, str]:
         version = self.session.server.removeprefix("ActiveMQ/")
@@ -104,6 +106,7 @@ class ActiveMQConnection(Connection):
             raise Unavailable(
                 f"{error} (ActiveMQ blocks publishers when its store or memory is full)"
             ) from None
+        self._overdue.after_send()
         return {}
 
     def _browse(self, address: Address, visit: Callable[[dict[str, str], bytes], object]) -> None:

@@ -4,18 +4,20 @@ If no consumer of that queue is unimq, nobody else moves them on.
 """
 
 from collections.abc import Callable, Iterable, Sized
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 
-from unimq.port import Address, Deadline, Endpoint, Refused, Unavailable
+from unimq.port import Address, Deadline, Endpoint, Error, Refused, Unavailable, steady_time
 from unimq.record import now_ms
-from unimq_activemq import codec, names
+from unimq_activemq import codec, names, waiting
 from unimq_activemq.session import Session
 
 Aside = Callable[[], AbstractContextManager[Session]]
 
 #: A look can miss a message that the broker has not loaded yet.
 _LOOK_ON_MS = 60_000
+#: The least time between two looks of a connection that keeps sending.
+_REST = 3.0
 #: Below that of a consumer, which times them better.
 _OPTIONS = {"ack": "client-individual", "activemq.priority": -1, "activemq.prefetchSize": 200}
 #: For each broker and user: the first and the last due time of each queue. It outlives a connection.
@@ -32,24 +34,47 @@ def watch(endpoint: Endpoint, address: Address, due: int) -> None:
     queues[address] = min(first, due), max(last, due)
 
 
-def release(session: Session, endpoint: Endpoint, aside: Aside) -> None:
-    queues, now = _queues(endpoint), now_ms()
-    due = {address: times for address, times in queues.copy().items() if times[0] <= now}
-    if due and _look(session, due, aside):
-        for address, times in due.items():
-            if times[1] + _LOOK_ON_MS < now and queues.get(address) == times:
-                queues.pop(address, None)
+class Lookout:
+    """One connection's share of the looking. A connection in use is not pinged, so a send looks too."""
+
+    def __init__(self, endpoint: Endpoint, aside: Aside) -> None:
+        self._queues = _queues(endpoint)
+        self._aside = aside
+        self._rest = Deadline(_REST)
+
+    def release(self, session: Session) -> None:
+        self._rest.reset(_REST)
+        now = now_ms()
+        if (due := self._due(now)) and _look(session, due, self._aside):
+            for address, times in due.items():
+                if times[1] + _LOOK_ON_MS < now and self._queues.get(address) == times:
+                    self._queues.pop(address, None)
+
+    def after_send(self) -> None:
+        """The send has been confirmed, so nothing here may fail it, or use its session."""
+        if not self._queues or self._rest.left:
+            return
+        began = steady_time()
+        if self._due(now_ms()):
+            with suppress(Error), self._aside() as session:
+                self.release(session)
+        # However slow the looks are, the publisher keeps most of its time.
+        self._rest.reset(max(_REST, 4 * (steady_time() - began)))
+
+    def _due(self, now: int) -> dict[Address, tuple[int, int]]:
+        return {address: times for address, times in self._queues.copy().items() if times[0] <= now}
 
 
 def _look(session: Session, addresses: Iterable[Address], aside: Aside) -> bool:
     """False if some are left, as on a full broker."""
     arrived: list[tuple[Address, dict[str, str], bytes]] = []
-    options = _OPTIONS | {"selector": f"unimq_due <= {now_ms()}"}
+    now = now_ms()
     subscriptions = [
         session.subscribe(
             names.wait_queue(address, wait),
             partial(lambda *frame: arrived.append(frame), address),
-            options,
+            # A selector sees only the loaded page, so those that have waited their time must make way.
+            _OPTIONS | {"selector": f"unimq_due <= {now} OR JMSTimestamp <= {now - wait * 1000}"},
         )
         for address in addresses
         for wait in names.WAITS
@@ -76,11 +101,16 @@ def _look(session: Session, addresses: Iterable[Address], aside: Aside) -> bool:
 
 def _send_on(session: Session, sender: Session, arrived: list[tuple[Address, dict[str, str], bytes]]) -> None:
     # The rest waits for the next look, since a send that is cut short may arrive twice.
-    enough = Deadline(1)
+    enough, transaction = Deadline(1), {"transaction": "overdue"}
     while arrived and enough.left:
-        for address, stored, body in arrived:
-            headers, body = codec.encode(codec.decode(stored, body), sender.id)
-            sender.write("SEND", headers | {"destination": names.destination(address)}, body)
+        sender.write("BEGIN", dict(transaction), receipt=False)
+        for number, (address, stored, body) in enumerate(arrived, 1):
+            headers, body = codec.encode(record := codec.decode(stored, body), sender.id)
+            headers["destination"] = names.destination(address)
+            waiting.postpone(headers, address, record, has_scheduler=False)
+            sender.write("SEND", headers | transaction, body, receipt=number == len(arrived))
+        sender.confirm()
+        sender.write("COMMIT", dict(transaction))
         sender.confirm()
         for _, stored, _ in arrived:
             session.write("ACK", {"id": stored["ack"]}, receipt=False)
