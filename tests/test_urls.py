@@ -126,7 +126,9 @@ def test_an_error_names_its_cause(url, problem):
     ("pasted", "shown"),
     [
         ("failover:(tcp://a:61616,tcp://b:61616)?randomize=false", "stomp://a:61613,b:61613 for activemq"),
-        ("failover://(ssl://a:61617?x=1,ssl://b:61617)", "stomp+ssl://a:61612,b:61612"),
+        ("failover://(ssl://a:61617?x=1,ssl://b:61617)", "stomp+ssl://a:61612,host2:61612"),
+        ("tcp://a:61616?jms.password=correct horse battery", "stomp://a:61613 for"),
+        ("tcp://me:1234,word", "stomp://me:61613,host2:61613 for"),
         ("failover:tcp://a:1,tcp://b:2", "stomp://a:61613,b:61613"),
         ("failover:(stomp://a:1,stomp://b:2)", ": stomp://a:PORT,b:PORT"),
         ("(tcp://a:1,tcp://b:2)?ha=true", "stomp://a:61613,b:61613"),
@@ -233,6 +235,25 @@ def test_no_part_of_a_password_is_ever_shown(scheme, password, encoded, rest, pa
             link = link.__cause__ or link.__context__
     shown = re.sub("0x[0-9a-f]+", "", shown)
     assert not any(mark in shown for mark in MARKS), shown
+
+
+words = st.sampled_from(["qzq", "qzq:40961", "tcp://qzq", "amqp://qzq:40961", "tcp://x@qzq", "[::40:961]"])
+phrases = st.lists(st.tuples(words, st.sampled_from([*",; \n)?", ", "])).map("".join), min_size=1, max_size=4)
+
+
+@given(
+    st.sampled_from(["tcp://a:61616", "ssl://a", "amqp://a", "tcp://a:1,tcp://b:2", "tcp://me:pw@a/v"]),
+    (phrases | passwords).map("".join),
+    st.sampled_from(
+        ["{}?{}", "failover:{}?{}", "failover:({}?{})", "failover:({}?x=1)?{}", "({}?{},tcp://c)"]
+    ),
+)
+@example("tcp://a:61616", "qzq qzq", "{}?{}")
+@example("tcp://a:61616", "qzq;qzq", "failover:{}?{}")
+def test_no_part_of_a_password_among_the_options_is_ever_shown(address, password, pasted):
+    with pytest.raises(unimq.ConfigError) as caught:
+        Connector(pasted.format(address, f"jms.password={password}"))
+    assert not re.search("qzq|40:?961", str(caught.value))
 
 
 def test_a_clients_repr_has_no_password():

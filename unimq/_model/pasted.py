@@ -50,9 +50,7 @@ def advice(text: str, schemes: Mapping[str, Scheme]) -> str:
     # A lone word may be a password, and so may a piece of something that was not understood.
     if len(found) < len(items) or not (found[0]["scheme"] or all(each["port"] for each in found)):
         return ""
-    # Only what follows the last @ is surely no password.
-    hidden = "@" in text and len(found) > 1
-    hosts = [f"host{number}" if hidden else each["host"] for number, each in enumerate(found, 1)]
+    hosts = _hosts_to_show(found, has_login="@" in text)
     scheme, login = (found[0]["scheme"] or "").lower(), "user:password@" if "@" in text else ""
     if scheme in schemes:
         # Digits after a colon can be a password whose host was left out.
@@ -63,6 +61,20 @@ def advice(text: str, schemes: Mapping[str, Scheme]) -> str:
         for name, each in _likely(schemes, scheme, found[0]["port"]).items()
     )
     return urls and f"write the scheme of the server's protocol, and that protocol's port: {urls}"
+
+
+def _hosts_to_show(found: list[re.Match[str]], *, has_login: bool) -> list[str]:
+    """A password can hold the characters that separate hosts, so whatever may be part of one is numbered."""
+    hosts: list[str] = []
+    # Only what follows the last @ is surely no password.
+    in_doubt, after_options = has_login and len(found) > 1, False
+    for each in found:
+        # In `user:1234,word` the host was left out.
+        in_doubt |= bool(found[0]["port"]) and not (each["scheme"] or each["port"])
+        if each["scheme"] or not after_options:
+            hosts.append(f"host{len(hosts) + 1}" if in_doubt or after_options else each["host"])
+        after_options |= "?" in each[0] or "=" in each[0]
+    return hosts
 
 
 def _likely(schemes: Mapping[str, Scheme], given: str, port: str | None) -> dict[str, Scheme]:
