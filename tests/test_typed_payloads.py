@@ -163,6 +163,30 @@ def test_long_numbers_suit_their_fields(queue):
     message.ack()
 
 
+class Choices(pydantic.BaseModel, extra="allow", frozen=True):
+    price: Decimal
+    text: Decimal | str
+    numbers: list[Decimal | float]
+    word: str | Decimal
+    amounts: Amounts
+
+
+def test_a_long_number_stays_whole_in_a_union_and_changes_no_other_field():
+    def read(number):
+        text = (
+            '{"price": N, "text": "1.5", "numbers": [N, 0.1], "word": N, "more": [N],'
+            '"amounts": {"exact": [], "near": N, "other": {"a": N}}}'
+        )
+        return parsed(text.replace("N", number), Choices)
+
+    long = "0.10000000000000000001"
+    choices = read(long)
+    exact = {"price": Decimal(long), "word": Decimal(long), "numbers": [Decimal(long), 0.1]}
+    assert choices == read("0.1").model_copy(update=exact)
+    assert read("9007199254740993.0").numbers == [Decimal(9007199254740993), 0.1]
+    assert {type(choices.more[0]), type(choices.amounts.other["a"])} == {float}
+
+
 def test_a_long_decimal_does_not_loosen_validation():
     long = "0.10000000000000000001"
     with pytest.raises(unimq.InvalidBody, match="whole"):

@@ -3,8 +3,6 @@
 import json
 import re
 from collections.abc import Callable
-from contextlib import suppress
-from decimal import Decimal
 from functools import cache, lru_cache
 from types import ModuleType
 from typing import Any
@@ -15,8 +13,6 @@ _MOST_PROBLEMS = 5
 _SHAPES = bytes.maketrans(b"123456789.E+", b"0000000000e-")
 #: A whole number that a float might change. It starts with a fixed character, which makes the search quick.
 _LONG_WHOLE = re.compile(rb"\.(?<=\d{16}\.)")
-#: A longer int would not fit a float field.
-_MOST_DIGITS = 300
 
 
 class _Masked(Exception):
@@ -79,51 +75,13 @@ def from_typed_json(source: bytes | str, kind: Any) -> Any:
     raise InvalidBody(f"the body is not a valid {getattr(kind, '__name__', kind)}: {'; '.join(problems)}")
 
 
-class _Written(float):
-    """A float to most fields. Pydantic makes a `Decimal` from a float's text, which here has every digit."""
-
-    text: str
-
-    def __str__(self) -> str:
-        return self.text
-
-
 def _validate(source: bytes, kind: Any) -> Any:
-    """Pydantic's parser puts any number with a point through a float. Where that changes one, we parse."""
     adapter, may_round = _adapter(kind)
     if not may_round(source):
         return adapter.validate_json(source)
-    rounded: list[str] = []
+    from unimq._model import long_numbers
 
-    def parse_float(text: str) -> float:
-        number = float(text)
-        try:
-            exact = Decimal(text)
-        except ArithmeticError:
-            raise ValueError("a number's exponent is too large") from None
-        if exact == Decimal(repr(number)):
-            return number
-        rounded.append(text)
-        if exact.adjusted() < _MOST_DIGITS and exact == int(exact):
-            return int(exact)
-        written = _Written(number)
-        written.text = text
-        return written
-
-    value = from_json(source, parse_float=parse_float)
-    if not rounded:
-        return adapter.validate_json(source)
-    from pydantic import ValidationError
-
-    with suppress(ValidationError):
-        return adapter.validate_python(value)
-    # A strict model takes a date as text, say, only from JSON. So JSON's rules judge the types.
-    try:
-        adapter.validate_json(source)
-    except ValidationError as error:
-        if any(problem["type"].endswith(("_type", "_parsing")) for problem in error.errors()):
-            raise
-    return adapter.validate_python(value, strict=False)
+    return long_numbers.validate(adapter, source, from_json)
 
 
 @lru_cache(maxsize=1024)
