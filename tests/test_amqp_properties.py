@@ -54,3 +54,11 @@ def test_copied_headers_do_not_override_a_new_messages_properties(rabbit):
     channel.basic_publish("", f"{prefix}in", b"new", pika.BasicProperties(headers=headers, type="answer"))
     [message] = listen(client.queue("in")).wait()
     assert (message.text, message.key, message.headers["type"]) == ("new", "", "answer")
+
+
+def test_copied_encoding_property_does_not_describe_a_new_body(rabbit):
+    client, channel, prefix = rabbit
+    client.queue("out").publish(BODY, headers=OWN)
+    channel.basic_publish("", f"{prefix}in", b"new", got(channel, f"{prefix}out")[0])
+    [message] = listen(client.queue("in")).wait()
+    assert (message.text, message.headers["type"]) == ("new", "t")

@@ -34,6 +34,11 @@ def received(body, content_type="", encoding=None):
         (TEXT.encode("utf-8-sig"), "", None),
         (TEXT.encode("utf-16"), "text/plain; charset=UTF-16", None),
         (f"\ufeff{TEXT}".encode("utf-16-be"), "text/plain; charset=UTF-16BE", None),
+        (TEXT.encode("utf-16-be"), "text/plain; charset=UTF-16", None),
+        (gzip.compress(TEXT.encode("utf-32-be")), "", "gzip, UTF-32"),
+        (TEXT.encode("utf-32"), "", "UTF-32"),
+        (UTF8, "application/json; charset=binary", None),
+        (GBK, "text/plain; charset=BINARY", "GBK"),
         (gzip.compress(TEXT.encode("utf-8-sig")), "", "GZIP"),
         (gzip.compress(UTF8[:3]) + gzip.compress(UTF8[3:]), "", "x-gzip"),
         (gzip.compress(GBK), "", "gzip:GBK"),
@@ -120,3 +125,11 @@ def test_text_is_sent_in_its_charset_and_under_no_encoding_that_would_misread_it
 def test_received_headers_are_republished_even_past_the_limit():
     headers = {"stack": "x" * 20_000}
     assert to_record(Outgoing(Message(Record("i", b"", headers=headers)))).headers == headers
+
+
+def test_encoding_stays_with_its_body_and_not_with_the_headers():
+    message = received(gzip.compress(UTF8), "", "gzip")
+    for given_headers in {}, {"tenant": "t"}, {"content_encoding": "identity"}:
+        assert to_record(Outgoing(message, headers=given_headers)).headers == message.headers | given_headers
+    assert to_record(Outgoing(message.body, headers=message.headers)).headers == {"content_encoding": "gzip"}
+    assert to_record(Outgoing(UTF8, headers=message.headers)).headers == {}

@@ -79,10 +79,14 @@ def decode(method: Any, properties: Any, body: bytes) -> Record:
         _text(properties.content_type),
         time_or_zero(seconds * 1000),
     )
+    if not (own and wire.SEAL in fields):
+        return wire.unpack(record, fields)
+    if "content_encoding" in own:
+        # It may have been copied onto another body, which `unpack` judges.
+        fields["content_encoding"] = own.pop("content_encoding")
     wire.unpack(record, fields)
-    if own and wire.SEAL in fields:
-        # We write the same in both places, so a header that differs was copied from another message.
-        record.headers |= own
+    # We write the same in both places, so a header that differs was copied from another message.
+    record.headers |= own
     return record
 
 

@@ -92,6 +92,9 @@ def _republished(received: Message, given: Outgoing, clock: Clock) -> Record:
     if given.headers is None:
         # Another service's headers, or ours with a trace added, can be past the limit.
         record.headers = header_texts(received.headers, InvalidMessage, limited=False)
+    elif content.ENCODING in received.headers:
+        # It describes the body, which stays.
+        record.headers.setdefault(content.ENCODING, received.headers[content.ENCODING])
     return record
 
 
@@ -102,7 +105,10 @@ def _encode_body(body: object, content_type: str | None, headers: dict[str, str]
         if not content_type.isprintable():
             raise InvalidMessage("content_type must be printable text")
     if isinstance(body, bytes | bytearray | memoryview):
-        return bytes(body), "application/octet-stream" if content_type == "" else content_type or ""
+        data = bytes(body)
+        if content.ENCODING in headers and content.lacks_compression(data, headers[content.ENCODING]):
+            del headers[content.ENCODING]
+        return data, "application/octet-stream" if content_type == "" else content_type or ""
     if isinstance(body, str):
         text, usual_type = body, "text/plain; charset=utf-8"
     else:

@@ -17,6 +17,10 @@ _GZIP_START = b"\x1f\x8b"
 _GLANCE = 4096
 _COMPRESSIONS = {"gzip": "gzip", "x-gzip": "gzip", "deflate": "deflate"}
 _UNCHANGED = frozenset({"identity", "binary", "7bit", "8bit"})
+_BYTE_ORDER_MARKS = {
+    "utf-16": (codecs.BOM_UTF16_BE, codecs.BOM_UTF16_LE),
+    "utf-32": (codecs.BOM_UTF32_BE, codecs.BOM_UTF32_LE),
+}
 #: Python turns bytes into text with these too.
 _NOT_CHARSETS = frozenset({"charmap", "idna", "punycode", "raw-unicode-escape", "unicode-escape"})
 #: Spring writes `gzip, UTF-8`, and before 2.3 `gzip:UTF-8`.
@@ -38,7 +42,9 @@ def declared(content_type: str | None, encoding: str | None) -> Declared:
             compressions.append(_COMPRESSIONS[part])
         elif part not in _UNCHANGED and not (charset := _codec(part)):
             raise InvalidBody(f"the body's {ENCODING} {part!r:.40} is not gzip, deflate or a known charset")
-    if (name := _charset_in(content_type or "")) and not (charset := _codec(name)):
+    name = _charset_in(content_type or "")
+    # The `file` command says binary when it finds no charset.
+    if name.lower() not in ("", "binary") and not (charset := _codec(name)):
         raise InvalidBody(f"the body's charset {name!r:.40} is not known")
     return Declared(tuple(compressions), charset)
 
@@ -69,9 +75,16 @@ def to_text(body: bytes, how: Declared) -> str:
     if how.compressions:
         body = _inflate(body, how.compressions)
     try:
-        return body.decode(how.charset).removeprefix("\ufeff")
+        return _decode(body, how.charset).removeprefix("\ufeff")
     except UnicodeDecodeError as error:
         raise InvalidBody(f"the body is not {how.charset.upper()} at byte {error.start}") from None
+
+
+def _decode(body: bytes, charset: str, errors: str = "strict") -> str:
+    # With no mark, the standard and Java read big-endian, and Python reads the machine's own order.
+    if charset in _BYTE_ORDER_MARKS and not body.startswith(_BYTE_ORDER_MARKS[charset]):
+        charset += "-be"
+    return body.decode(charset, errors)
 
 
 def to_json_source(body: bytes, how: Declared) -> bytes | str:
@@ -99,7 +112,7 @@ def misreads(body: bytes, text: str, content_type: str, encoding: str) -> bool:
         how = declared(content_type, encoding)
     except InvalidBody:
         return False
-    return bool(how.compressions) or body.decode(how.charset, "replace") != text
+    return bool(how.compressions) or _decode(body, how.charset, "replace") != text
 
 
 def lacks_compression(body: bytes, encoding: str) -> bool:
