@@ -93,7 +93,9 @@ def test_what_a_drop_head_policy_drops_is_reported_with_its_size(rabbitmq, caplo
             return next(each for each in doctor.checks(connection) if each.check == "dropped messages")
 
     def reported():
-        return sorted(re.findall(r"lost (\d+) messages of (.*): a policy", caplog.text))
+        return sorted(
+            re.findall(r"lost (\d+) messages of (.*): RabbitMQ dropped .* under a policy", caplog.text)
+        )
 
     policy = json.dumps({"max-length": 5, "overflow": "drop-head"})
     rabbitmq.ctl("set_policy", "drop", "^(unimq.dead:)?dropping$", policy)

@@ -67,7 +67,7 @@ def _dropped(connection: RabbitMQConnection) -> Finding:
     return Finding(
         check,
         "failed",
-        f"a policy made RabbitMQ drop at least {count} in the last week",
-        f"{dropped.REMEDY}. The queue {names.ALL_DROPPED} has copies, each with its queue's name as its "
-        "routing key. Purge it to clear this",
+        f"RabbitMQ dropped at least {count} in the last week, each {dropped.CAUSES}",
+        f"{dropped.WHICH}, and have their queue's name as their routing key. Purge it to clear this. "
+        f"{dropped.REMEDY}",
     )

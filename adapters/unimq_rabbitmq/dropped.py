@@ -1,4 +1,4 @@
-"""Noticing the messages that a policy makes RabbitMQ drop.
+"""Noticing the messages that RabbitMQ drops, as under a policy.
 
 AMQP shows no policy, but a queue dead-letters what it drops. One copy goes to a queue for its consumers
 to count, and one to a queue of the whole virtual host, for `unimq doctor` and for whoever wants it back.
@@ -13,10 +13,13 @@ from unimq_rabbitmq.session import Down, Session
 #: The policy is there to save space, so these keep only the newest.
 _BOUNDED = {"x-queue-type": "classic", "x-max-length-bytes": 16_000_000, "x-max-length": 100_000}
 _WEEK_MS = 7 * 24 * 3600 * 1000
+#: Only each copy's own headers tell these apart, and a count does not read them.
+CAUSES = "under a policy, at a message's own expiration, or as another client rejected it without requeue"
 REMEDY = (
-    "Find the policy with `rabbitmqctl list_policies` and `list_operator_policies`. Give it "
+    "Find a policy with `rabbitmqctl list_policies` and `list_operator_policies`. Give it "
     '"overflow": "reject-publish", and no message-ttl or delivery-limit'
 )
+WHICH = f"The copies in the queue {names.ALL_DROPPED} give the reason in their x-death header"
 
 
 def arguments(address: Address) -> dict[str, str]:
@@ -65,5 +68,5 @@ class Watch:
                 pass
             else:
                 if count:
-                    cause = f"a policy made RabbitMQ drop at least that many. {REMEDY}"
+                    cause = f"RabbitMQ dropped at least that many, each {CAUSES}. {WHICH}. {REMEDY}"
                     self.found.append(Loss(count, cause, address.dead))
