@@ -45,7 +45,7 @@ class ActiveMQConnection(Connection):
     def open(self) -> None:
         self.session.open()
         self.destinations = Destinations(self.session, self.endpoint, self.deadline)
-        self._overdue = overdue.Lookout(self.endpoint, self.destinations.briefly)
+        self._overdue = overdue.Lookout(self.endpoint, self.deadline, self.destinations.briefly)
 
     def ping(self) -> None:
         self.session.ping()

@@ -37,15 +37,16 @@ def watch(endpoint: Endpoint, address: Address, due: int) -> None:
 class Lookout:
     """One connection's share of the looking. A connection in use is not pinged, so a send looks too."""
 
-    def __init__(self, endpoint: Endpoint, aside: Aside) -> None:
+    def __init__(self, endpoint: Endpoint, deadline: Deadline, aside: Aside) -> None:
         self._queues = _queues(endpoint)
-        self._aside = aside
+        self._heartbeat, self._deadline, self._aside = endpoint.heartbeat, deadline, aside
         self._rest = Deadline(_REST)
 
     def release(self, session: Session) -> None:
         self._rest.reset(_REST)
-        now = now_ms()
-        if (due := self._due(now)) and _look(session, due, self._aside):
+        # Well within an aside's time, since a send that is cut short may arrive twice.
+        now, enough = now_ms(), Deadline(min(1, self._heartbeat / 2, self._deadline.left / 4))
+        if (due := self._due(now)) and _look(session, due, self._aside, enough):
             for address, times in due.items():
                 if times[1] + _LOOK_ON_MS < now and self._queues.get(address) == times:
                     self._queues.pop(address, None)
@@ -65,7 +66,7 @@ class Lookout:
         return {address: times for address, times in self._queues.copy().items() if times[0] <= now}
 
 
-def _look(session: Session, addresses: Iterable[Address], aside: Aside) -> bool:
+def _look(session: Session, addresses: Iterable[Address], aside: Aside, enough: Deadline) -> bool:
     """False if some are left, as on a full broker."""
     arrived: list[tuple[Address, dict[str, str], bytes]] = []
     now = now_ms()
@@ -85,7 +86,7 @@ def _look(session: Session, addresses: Iterable[Address], aside: Aside) -> bool:
         _await(session, arrived, 0.02)
         if arrived:
             with aside() as sender:
-                _send_on(session, sender, arrived)
+                _send_on(session, sender, arrived, enough)
     except Refused:
         # A user who may only send can do nothing for them.
         return True
@@ -99,10 +100,12 @@ def _look(session: Session, addresses: Iterable[Address], aside: Aside) -> bool:
     return not arrived
 
 
-def _send_on(session: Session, sender: Session, arrived: list[tuple[Address, dict[str, str], bytes]]) -> None:
-    # The rest waits for the next look, since a send that is cut short may arrive twice.
-    enough, transaction = Deadline(1), {"transaction": "overdue"}
-    while arrived and enough.left:
+def _send_on(
+    session: Session, sender: Session, arrived: list[tuple[Address, dict[str, str], bytes]], enough: Deadline
+) -> None:
+    """At least one batch. What is left after `enough` waits for the next look."""
+    transaction = {"transaction": "overdue"}
+    while arrived:
         sender.write("BEGIN", dict(transaction), receipt=False)
         for number, (address, stored, body) in enumerate(arrived, 1):
             headers, body = codec.encode(record := codec.decode(stored, body), sender.id)
@@ -116,6 +119,8 @@ def _send_on(session: Session, sender: Session, arrived: list[tuple[Address, dic
             session.write("ACK", {"id": stored["ack"]}, receipt=False)
         arrived.clear()
         _await(session, arrived, 0.1)
+        if not enough.left:
+            return
 
 
 def _await(session: Session, arrived: Sized, seconds: float) -> None:
