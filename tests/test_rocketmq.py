@@ -346,6 +346,19 @@ def test_what_retention_took_is_reported_once_with_its_size(rig, port, name):
     assert findings() == list(zip(checks, ["warning"] * 3, "537", strict=True))
 
 
+def skip(rig, address):
+    """Poll, which takes the group past what has been deleted."""
+    with rig.masters() as [channel]:
+        reader = Reader(channel, names.consumer_group(address), names.target(address), "")
+        channel.wait(reader.pop(1, 5, 0, ordered=False))
+
+
+def oldest(rig, address):
+    with rig.masters() as [channel]:
+        place = {"topic": names.target(address), "queueId": 0}
+        return int(channel.call(Code.MIN_OFFSET, place).fields["offset"])
+
+
 def test_loss_is_reported_though_a_poll_has_skipped_it(rig, port, name):
     address, consumer = rig.declare(name), port(f"{rig.url}?heartbeat=1")
     port(rig.url).send(address, [Record(str(n), b"x") for n in range(10)])
@@ -354,16 +367,46 @@ def test_loss_is_reported_though_a_poll_has_skipped_it(rig, port, name):
     consumer.ack([delivery.receipt for delivery in fetch(consumer, 2, 2)])
     consumer.give_back([])
     rig.expire(connection := port(rig.url), address)
-    with rig.masters() as [channel]:
-        channel.wait(
-            Reader(channel, names.consumer_group(address), names.target(address), "").pop(
-                1, 5, 0, ordered=False
-            )
-        )
+    skip(rig, address)
     assert connection.count(address, None) == 0
     consumer.ping()
     [loss] = eventually(lambda: consumer.fetch(0, 0.05) or consumer.losses())
     assert loss.messages == 8
+
+
+def test_no_loss_is_reported_of_what_others_took_during_a_slow_look(rig, port, name):
+    address, slow = rig.declare(name), port(rig.url)
+    port(rig.url).send(address.dead_letters, [Record(str(n), b"x") for n in range(10)])
+    eventually(lambda: slow.count(address.dead_letters, None) == 10)
+    slow.subscribe(address, 0)
+    slow.fetch(0, 0)
+    with unimq.connect(rig.url, dedup="") as mq:
+        assert mq.queue(name).dead_letters.purge() == 10
+    rig.expire(slow)
+    eventually(lambda: oldest(rig, address.dead_letters) == 10)
+    slow.finish()
+    assert slow.losses() == []
+
+
+def test_loss_leaves_out_what_other_consumers_had_in_time(rig, port, name):
+    def losses():
+        for consumer in consumers:
+            consumer.fetch(0, 0.02)
+            found.extend(loss.messages for loss in consumer.losses())
+        return found
+
+    address, consumers, found = rig.declare(name), [port(f"{rig.url}?heartbeat=1") for _ in range(2)], []
+    port(rig.url).send(address, [Record(str(n), b"x") for n in range(10)])
+    eventually(lambda: port(rig.url).count(address, None) == 10)
+    for consumer, share in zip(consumers, (2, 5), strict=True):
+        consumer.subscribe(address, share)
+        consumer.ack([delivery.receipt for delivery in fetch(consumer, share, share)])
+        consumer.give_back([])
+    rig.expire(port(rig.url), address)
+    skip(rig, address)
+    for consumer in consumers:
+        consumer.ping()
+    assert eventually(losses) == [3]
 
 
 def test_dead_letters_outlast_retention_in_order_while_consumers_run(rig, port, name, caplog):

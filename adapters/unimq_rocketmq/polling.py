@@ -57,6 +57,9 @@ class Poller(ABC, Generic[F]):
         heartbeat = self._cluster.endpoint.heartbeat
         if steady_time() - self._routed_at > heartbeat:
             self._add_feeds(fresh=False)
+            # Replies that came while the name server answered would not end the wait below.
+            for channel in self._channels:
+                channel.read()
         if not (deliveries := self._collect()):
             self._ask(prefetch)
             for channel in self._channels:

@@ -26,6 +26,7 @@ class Upkeep:
         self._letters: list[tuple[Watch, dead_letters.Keeper]] = []
         self._locks: list[Lock] = []
         self._chores: dict[object, Chore] = {}
+        self._round = min(2 * cluster.endpoint.heartbeat, _LONGEST_ROUND)
         self._next_round, self._closing = Deadline(0), Deadline(math.inf)
         self._problem = ""
 
@@ -62,7 +63,7 @@ class Upkeep:
 
     def advance(self) -> None:
         if not self._next_round.left:
-            self._next_round.reset(min(2 * self._cluster.endpoint.heartbeat, _LONGEST_ROUND))
+            self._next_round.reset(self._round)
             rounds: list[tuple[Watch | Lock, Steps[object]]] = [
                 *((watch, self._look(watch)) for watch in self._watches),
                 *((watch, self._keep(watch, keeper)) for watch, keeper in self._letters),
@@ -75,7 +76,7 @@ class Upkeep:
             self._chores = {subject: chore for subject, chore in self._chores.items() if chore.advance()}
 
     def _look(self, watch: Watch) -> Steps[None]:
-        count = yield from watch.newly_lost(is_polled=True)
+        count = yield from watch.newly_lost(polled_round=self._round)
         self._report(count, self._address.dead)
         if not (self._address.ordered or self._address.dead):
             self._report((yield from watch.lapsed().newly_lost()), False)
