@@ -64,8 +64,8 @@ class Subscription:
 
     def _new_job(self, delivery: Delivery) -> Job:
         record, receipt, redelivered, in_transit = delivery
-        job = Job(record, receipt, self.loop.session, in_transit=in_transit)
-        record.source = self._path
+        job = Job(record, receipt, self.loop.session)
+        job.in_transit, record.source = in_transit, self._path
         # Messages with no ID and one body share a count, so a mere doubt is no reason to keep one for them.
         watched = redelivered or record.returned or (redelivered is None and record.id)
         if watched and not (self.address.dead or self._broadcast):
