@@ -218,7 +218,7 @@ class Connection(ABC):
 
     @stand_in
     def losses(self) -> Sequence[Loss]:
-        """What the subscription has found lost since the last call. The core asks after each `fetch`."""
+        """What the subscription has found lost since the last call. Asked after each `fetch`, and `close`."""
         return ()
 
     @stand_in

@@ -94,7 +94,7 @@ class Connector:
             return action()
 
     def report_losses(self, connection: Connection, source: Address) -> None:
-        """After each fetch."""
+        """After each fetch, and after hanging up."""
         for loss in connection.losses():
             address = source.dead_letters if loss.dead else source
             log.error("the broker lost %s messages of %s: %s", loss.messages or "some", address, loss.cause)

@@ -61,6 +61,7 @@ class Drain:
             with self._engine.own_connection() as connection:
                 self._subscribe(connection)
                 self._pump(connection, until or bool, follow)
+            self._engine.connector.report_losses(connection, self._address)
         except Unavailable as error:
             raise Unavailable(f"stopped after {self.counted} messages, with none lost: {error}") from None
         return self.counted

@@ -168,6 +168,7 @@ class FetchLoop:
             self._deadline.reset(self._timeout)
             self._send_acks(connection)
             hang_up(connection, self._timeout)
+            self._connector.report_losses(connection, self._address)
             self.end_session()
             return
         if self.settled and (self._acks_are_urgent or not self._gathering.left):
