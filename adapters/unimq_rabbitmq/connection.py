@@ -162,7 +162,8 @@ class RabbitMQConnection(Connection):
         return deliveries
 
     def losses(self) -> Sequence[Loss]:
-        assert self._subscription
+        if not self._subscription:
+            return ()
         address, _ = self._subscription
         if not self._drops:
             # Only from now on, because to look is to use up what a reader that never asks would not report.
@@ -190,4 +191,5 @@ class RabbitMQConnection(Connection):
         self.session.finish()
 
     def close(self) -> None:
+        self._subscription = None
         self.session.close()
