@@ -75,6 +75,16 @@ def test_looking_at_a_group_by_its_name_changes_no_filter(client, name):
     assert until_marker(listen(topic.group("g")), topic, key="deleted") == []
 
 
+@pytest.mark.needs("update_note", "count")
+def test_purge_counts_and_spares_for_every_filter_of_the_group(process):
+    old, topic = process().group("g", keys=["created"]), process()
+    new = topic.group("g", keys=["paid"])
+    topic.publish("delayed", key="paid", delay=5)
+    topic.publish_many(Outgoing(key, key=key) for key in ["created", "paid", "paid", "nobody's"])
+    assert old.purge() == 3
+    assert [message.text for message in listen(new).wait(1)] == ["delayed"]
+
+
 @pytest.mark.needs("update_note")
 def test_ordered_group_keeps_its_order_across_consumers_with_different_filters(process):
     order, topic = [], process()

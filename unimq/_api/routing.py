@@ -12,8 +12,9 @@ from unimq._engine.drain import Disposition, Drain
 from unimq._engine.subscription import Subscription
 from unimq._model.address import Address, check_name
 from unimq._model.checks import Duration, seconds
-from unimq._model.filter import Filter, filter_from
+from unimq._model.filter import Filter, filter_from, wanted_by
 from unimq._model.headers import Headers
+from unimq._model.roster import Roster
 from unimq.port import Depth, Wanted
 from unimq.record import Record
 
@@ -36,9 +37,10 @@ class Durable(Reading[Message]):
     def purge(self) -> int:
         """Remove the messages that wait for a consumer, but not delayed ones. Returns how many."""
         engine, wanted = self._released(), self._wanted()
+        roster = engine.rosters.read(self._address, engine.timeout) if wanted else Roster()
 
         def judge(record: Record) -> Disposition:
-            if wanted and not wanted(record):
+            if wanted and not (wanted(record) or wanted_by(roster, record, or_formerly=False)):
                 return Disposition(False)
             return (
                 Disposition(False, (self._address, record))

@@ -173,6 +173,9 @@ class Rosters:
         self._work.set()
         return None
 
+    def read(self, address: Address, timeout: float) -> Roster:
+        return self._exchange(self._membership(address), None, timeout, retry=True)
+
     def scopes(self, address: Address, timeout: float) -> dict[str, int]:
         """For a move: all the dedup scopes under which this source's IDs may be known."""
         membership = self._membership(address)
