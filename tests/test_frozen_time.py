@@ -52,6 +52,8 @@ def test_delays_retries_and_ttl_keep_the_real_time(unimq_url, unimq_dedup_url, f
         queue, inbox, began = mq.queue("jobs"), Inbox(fail_once), steady_time()
         assert mq.queue("empty").receive(timeout=0.05) == []
         queue.publish("stale", ttl=0.001)
+        expired = now_ms() + 3
+        eventually(lambda: now_ms() > expired, timeout=5)
         queue.publish("delayed", delay=0.5)
         queue.publish("retried", ttl=600)
         queue.consume(inbox, retry=unimq.Retry(delay=0.1))
