@@ -53,6 +53,18 @@ def fetch(connection, prefetch, count):
     return deliveries
 
 
+def test_wake_that_meets_a_command_still_ends_the_next_fetch(open_connection, name, monkeypatch):
+    address, connection, waits = Address("queue", name), open_connection(), []
+    connection.declare(address)
+    connection.subscribe(address, 1)
+    connection.wake()
+    connection.ping()
+    monkeypatch.setattr(connection.session, "turn", waits.append)
+    for _ in range(2):
+        connection.fetch(1, 5)
+    assert waits == [0, 5]
+
+
 @pytest.mark.parametrize("dead", [False, True])
 def test_what_is_given_back_goes_to_others_and_what_is_kept_stays_ours(open_connection, name, dead):
     address, busy, admin = Address("queue", name, dead=dead), open_connection(), open_connection()

@@ -56,7 +56,7 @@ class Reader:
             self.arrived[-1].record.unreadable = f"its properties are left out, as {error}"
 
     def fetch(self, timeout: float) -> list[Delivery]:
-        self._session.turn(0 if self.arrived else timeout)
+        self._session.idle(0 if self.arrived else timeout)
         self._check()
         if not self.arrived:
             return []

@@ -46,10 +46,6 @@ class Down(Unavailable):
     """The queue exists, but on a node that is down."""
 
 
-def _nothing() -> None:
-    pass
-
-
 class Channel:
     def __init__(self, session: "Session") -> None:
         self._session = session
@@ -110,6 +106,7 @@ class Session:
         self._heard = 0, steady_time()
         self._alarm_at = math.inf
         self._alarm: Any = None
+        self._woken = False
         self._commands: Channel | None = None
         self.connection: Any = None
 
@@ -198,8 +195,13 @@ class Session:
                 problem = f"no AMQP answer from {self._endpoint} in time{hint}"
             self.turn(self.deadline.slice(problem))
 
+    def idle(self, timeout: float) -> None:
+        """Wait for traffic or `wake`. That may have come earlier, while a command waited for its answer."""
+        self.turn(0 if self._woken else timeout)
+        self._woken = False
+
     def turn(self, timeout: float) -> None:
-        """Wait for traffic or `wake`, and deal with it."""
+        """Wait for traffic, and deal with it."""
         # pika's timers are dear, so one that is already set for sooner will do.
         if (end := steady_time() + timeout) < self._alarm_at:
             if self._alarm:
@@ -226,7 +228,10 @@ class Session:
 
     def wake(self) -> None:
         with suppress(OSError, AttributeError):
-            self._loop.add_callback_threadsafe(_nothing)
+            self._loop.add_callback_threadsafe(self._on_wake)
+
+    def _on_wake(self) -> None:
+        self._woken = True
 
     def finish(self) -> None:
         self.check()
