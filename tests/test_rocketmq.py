@@ -25,6 +25,7 @@ pytestmark = pytest.mark.xdist_group("rocketmq")
 
 UPDATE_SETTINGS, CREATE_USER, CREATE_ACL = 25, 3001, 3006
 LOG_FILE = 1 << 20
+HAD_IN_TIME = range(4000, 4008)
 SETTINGS = {
     "autoCreateTopicEnable": False,
     "autoCreateSubscriptionGroup": False,
@@ -389,24 +390,32 @@ def test_no_loss_is_reported_of_what_others_took_during_a_slow_look(rig, port, n
 
 
 def test_loss_leaves_out_what_other_consumers_had_in_time(rig, port, name):
-    def losses():
-        for consumer in consumers:
-            consumer.fetch(0, 0.02)
-            found.extend(loss.messages for loss in consumer.losses())
-        return found
+    def has_told(offset):
+        with rig.masters() as [channel]:
+            group, topic = names.consumer_group(address), names.target(address)
+            return offset in admin.get_offsets(channel, group, topic, HAD_IN_TIME)
 
-    address, consumers, found = rig.declare(name), [port(f"{rig.url}?heartbeat=1") for _ in range(2)], []
+    def look_until(consumer, offset):
+        consumer.ping()
+        eventually(lambda: consumer.fetch(0, 0.05) or has_told(offset))
+        consumer.finish()
+        assert consumer.losses() == []
+
+    address, (first, second) = rig.declare(name), [port(f"{rig.url}?heartbeat=2") for _ in range(2)]
     port(rig.url).send(address, [Record(str(n), b"x") for n in range(10)])
     eventually(lambda: port(rig.url).count(address, None) == 10)
-    for consumer, share in zip(consumers, (2, 5), strict=True):
+    for consumer, share in (first, 2), (second, 5):
         consumer.subscribe(address, share)
         consumer.ack([delivery.receipt for delivery in fetch(consumer, share, share)])
         consumer.give_back([])
     rig.expire(port(rig.url), address)
     skip(rig, address)
-    for consumer in consumers:
-        consumer.ping()
-    assert eventually(losses) == [3]
+    # They take turns, as a look that is driven from here is too slow to beat the other's wait.
+    look_until(first, 2)
+    look_until(second, 7)
+    first.ping()
+    [loss] = eventually(lambda: first.fetch(0, 0.05) or first.losses())
+    assert loss.messages == 3
 
 
 def test_dead_letters_outlast_retention_in_order_while_consumers_run(rig, port, name, caplog):
