@@ -4,7 +4,7 @@ import json
 import logging
 import re
 import threading
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -74,6 +74,33 @@ def test_documented_permissions_are_enough_for_everything(rabbitmq, request, cap
     assert caplog.text.count("ACCESS_REFUSED") == caplog.text.count("'jobs2'")
     left = rabbitmq.ctl("list_queues", "name") + rabbitmq.ctl("list_exchanges", "name")
     assert re.findall(r"\S*(?:jobs|signups)\S*", left) == []
+
+
+@pytest.mark.parametrize(
+    "bind",
+    [
+        lambda mq, name: mq.topic(name).group("g"),
+        lambda mq, name: mq.queue(name).publish("later", delay=300),
+        lambda mq, name: mq.topic(name).publish("later", delay=300),
+    ],
+    ids=["group", "delay on a queue", "delay on a topic"],
+)
+def test_new_binding_is_on_disk_when_the_call_returns(rabbitmq, request, bind):
+    """A kill seldom comes in time to undo it, so this reads Mnesia's log instead.
+
+    Mnesia does not wait for its record that a binding is committed. Only a later change makes sure of it.
+    """
+    [log] = rabbitmq.folder.glob("data/*/LATEST.LOG")
+    outcomes = []
+    with unimq.connect(rabbitmq.url, dedup="") as mq:
+        for n in range(5):
+            bind(mq, f"{request.node.callspec.id.replace(' ', '-')}-{n}")
+            # Mnesia starts a new log now and then.
+            with suppress(FileNotFoundError):
+                _, binding, later = log.read_bytes().rpartition(b"rabbit_durable_route")
+                if binding:
+                    outcomes.append((b"committed" in later, b"rabbit_durable_exchange" in later))
+    assert set(outcomes) == {(True, True)}
 
 
 def test_length_limit_refuses_and_drops_nothing(rabbitmq):

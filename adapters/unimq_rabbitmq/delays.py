@@ -87,6 +87,8 @@ class Routes:
                 declared.clear()
             if address.kind == "topic" and not declared:
                 _declare_way_out(self._session, address)
+            if any(step.needs_exchange(address) for step in new):
+                topology.save_bindings(self._session, names.hop(address, 0))
             checked |= new
             declared |= checked
             # The time that declaring took is added to each delay, unless we plan again.

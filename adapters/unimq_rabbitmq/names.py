@@ -99,6 +99,11 @@ def scratch_queue(name: str) -> str:
     return f"unimq.scratch.{new_id()[:8]}:{name}"
 
 
+def scratch_exchange(name: str) -> str:
+    """Always the same, so that one which a kill has left is deleted next time."""
+    return f"unimq.scratch:{name}"
+
+
 def wait_for(remaining_ms: int) -> int:
     """The longest wait that is not late. The core sends a message back for what remains."""
     covering = next((wait for wait in WAITS if wait >= remaining_ms), None)

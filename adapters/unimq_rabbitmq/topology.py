@@ -48,6 +48,7 @@ def declare(session: Session, address: Address) -> None:
             raise
     if address.kind == "group":
         bind(session, address, name)
+        save_bindings(session, name)
 
 
 def _check_order(session: Session, address: Address) -> None:
@@ -102,6 +103,14 @@ def bind(session: Session, address: Address, queue: str) -> None:
         declare_exchange(session, address)
     for key in address.keys:
         session.call("queue_bind", queue, exchange, key)
+
+
+def save_bindings(session: Session, name: str) -> None:
+    """For some seconds, kill -9 can undo the newest binding. A later change takes it to disk."""
+    scratch = names.scratch_exchange(name)
+    with suppress(Refused):
+        session.call("exchange_declare", scratch, "fanout", durable=True)
+        session.call("exchange_delete", scratch)
 
 
 def declare_note(session: Session, address: Address) -> None:
