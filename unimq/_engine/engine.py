@@ -235,23 +235,22 @@ class Engine:
                 )
             return self._receivers[source]
 
-    def _in_hand(self, address: Address, id: str) -> Record | None:
-        """The unsettled message with this ID that a `receive` has taken from that queue or topic."""
-        for source, receiver in self._receivers.copy().items():
-            if isinstance(source, Address) and source.name == address.name and id in receiver.in_hand:
-                return receiver.in_hand.get(id)
-        return None
-
     def mark_echoes(self, address: Address, records: Sequence[Record]) -> None:
         """What is sent back under the ID of a message that is being handled must not pass for a copy."""
-        if (handled := handled_record(address)) or self._receivers:
-            for record in records:
-                if (
-                    original := handled
-                    if handled and handled.id == record.id
-                    else self._in_hand(address, record.id)
-                ):
+        handled = handled_record(address)
+        if not (handled or self._receivers):
+            return
+        in_hand = [{handled.id: handled}] if handled else []
+        in_hand += [
+            receiver.in_hand
+            for source, receiver in self._receivers.copy().items()
+            if isinstance(source, Address) and source.name == address.name
+        ]
+        for record in records:
+            for by_id in in_hand:
+                if original := by_id.get(record.id):
                     record.echo = echo_for(original)
+                    break
 
     def release_prefetched(self, address: Address) -> None:
         """What an idle `receive` fetched ahead would be missed by a count or a drain."""

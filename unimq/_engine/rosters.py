@@ -149,10 +149,8 @@ class Rosters:
         """Never blocks."""
         with self._lock:
             if membership := self._memberships.get(address.path):
-                text, seconds = (
-                    _filter_of(address),
-                    self._heartbeat * (_AFTER_RECEIVE if polls else _AFTER_CONSUME),
-                )
+                text = _filter_of(address)
+                seconds = self._heartbeat * (_AFTER_RECEIVE if polls else _AFTER_CONSUME)
                 if seconds > membership.lingering.get(text, Deadline(0)).left:
                     membership.lingering[text] = Deadline(seconds)
                 membership.filters -= Counter([text])
