@@ -4,11 +4,14 @@ An adapter adds its own with `checks(connection)`, in a module `doctor` beside i
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Literal, NamedTuple
+
+from unimq.record import now_ms
 
 #: A password follows a user name and a colon. A URL may be mistyped, so any colon inside a word will do.
 _BEFORE_A_PASSWORD = re.compile(r"://[^\s:/]*:|:(?!\s)")
+_TOLERATED_SKEW = 1.0
 
 
 class Finding(NamedTuple):
@@ -26,6 +29,35 @@ def setting(name: str, value: object, fine: bool, risk: str, remedy: str) -> Fin
 
 def unseen(name: str, risk: str, remedy: str) -> Finding:
     return Finding(name, "not checked", f"this client cannot see it. {risk}", remedy)
+
+
+def node_loss(survives: bool | None, why: str, remedy: str = "") -> Finding:
+    """Whether a confirmed message would survive the loss of a node. None: a client cannot tell."""
+    check = "loss of a node"
+    if survives is None:
+        return unseen(check, why, remedy)
+    if survives:
+        return Finding(check, "ok", f"a confirmed message survives it: {why}")
+    return Finding(check, "warning", f"a confirmed message may not survive it: {why}", remedy)
+
+
+def clock_skew(server: str, read_clock: Callable[[], float], resolution: float = 0.001) -> Finding:
+    """`read_clock` asks a server for its time, in seconds since 1970, rounded down to `resolution`."""
+    asked = now_ms() / 1000
+    theirs = read_clock()
+    answered = now_ms() / 1000
+    # The server read its clock at some moment between the two, so only what lies outside them is skew.
+    ahead = max(theirs - answered, 0) + min(theirs + resolution - asked, 0)
+    check = f"clock of {server}"
+    if abs(ahead) < _TOLERATED_SKEW:
+        return Finding(check, "ok", f"within {_TOLERATED_SKEW:g} s of this machine's")
+    return Finding(
+        check,
+        "warning",
+        f"{abs(ahead):.1f} s {'ahead of' if ahead > 0 else 'behind'} this machine's. "
+        "Delays and times to live are off by as much between machines whose clocks differ",
+        "Run NTP on every machine that has a server or a client",
+    )
 
 
 def mask_passwords(text: str, urls: Iterable[str] | None = None) -> str:

@@ -5,9 +5,10 @@ import shutil
 import signal
 import time
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import ClassVar
 from urllib.parse import quote, urlencode
@@ -16,8 +17,44 @@ from unimq import ConfigError, Error, Unavailable
 from unimq.adapter import load
 from unimq.port import steady_time
 from unimq.testing import ports
-from unimq.testing.server import START_TIMEOUT, Options, Server, as_text, ping
+from unimq.testing.server import START_TIMEOUT, Node, Options, Server, as_text, ping
 from unimq.testing.workspace import Command, Process, Workspace
+
+
+class LocalNode(Node):
+    def __init__(self, process: Process, wait_until_back: Callable[[], None]) -> None:
+        self.process = process
+        #: Whether `freeze` has suspended it.
+        self.frozen = False
+        self._wait_until_back = wait_until_back
+
+    def __repr__(self) -> str:
+        return f"<node {self.process.name}>"
+
+    @property
+    def is_running(self) -> bool:
+        """False while it is killed or frozen, when it would be no use to ask it anything."""
+        return self.process.exit_code is None and not self.frozen
+
+    def kill(self) -> None:
+        self.process.kill()
+
+    def restart(self) -> None:
+        self.process.terminate()
+        self.relaunch()
+        self._wait_until_back()
+
+    def relaunch(self) -> None:
+        self.process.relaunch()
+        self.frozen = False
+
+    def freeze(self) -> None:
+        self.frozen = True
+        self.process.send_signal(signal.SIGSTOP)
+
+    def thaw(self) -> None:
+        self.process.send_signal(signal.SIGCONT)
+        self.frozen = False
 
 
 class LocalServer(Server):
@@ -33,8 +70,8 @@ class LocalServer(Server):
     def __init__(self, options: Options) -> None:
         super().__init__(options)
         self._resources = ExitStack()
-        self._main: list[Process] = []
-        self._ports: dict[Process, int] = {}
+        self._nodes: list[LocalNode] = []
+        self._ports: dict[Process, int | None] = {}
 
     @abstractmethod
     def launch(self) -> None:
@@ -43,6 +80,14 @@ class LocalServer(Server):
     def ping(self) -> None:
         """Raise `unimq.Error` unless a real client gets an answer."""
         ping(self.url)
+
+    def ping_node(self, index: int) -> None:
+        """Raise `unimq.Error` unless this node, which has been restarted, has caught up with the others."""
+        self.ping()
+
+    @property
+    def nodes(self) -> Sequence[LocalNode]:
+        return self._nodes
 
     def start(self) -> None:
         if self.options.version and not self.fetches_versions:
@@ -59,23 +104,23 @@ class LocalServer(Server):
         self.wait_until(self.ping)
 
     def kill(self) -> None:
-        for process in self._main:
-            process.kill()
+        for node in self._nodes:
+            node.kill()
 
     def restart(self) -> None:
-        for process in self._main:
-            process.terminate()
-        for process in self._main:
-            process.relaunch()
+        for node in self._nodes:
+            node.process.terminate()
+        for node in self._nodes:
+            node.relaunch()
         self.wait_until(self.ping)
 
     def freeze(self) -> None:
-        for process in self._main:
-            process.send_signal(signal.SIGSTOP)
+        for node in self._nodes:
+            node.freeze()
 
     def thaw(self) -> None:
-        for process in self._main:
-            process.send_signal(signal.SIGCONT)
+        for node in self._nodes:
+            node.thaw()
 
     def memory(self) -> int:
         process = load("psutil:Process", "unimq[compare]")
@@ -89,16 +134,25 @@ class LocalServer(Server):
     @property
     def pids(self) -> list[int]:
         """The live processes of the server's main program."""
-        return [process.pid for process in self._main if process.exit_code is None]
+        return [node.process.pid for node in self._nodes if node.process.exit_code is None]
 
     def reserve_ports(self, count: int = 1) -> int:
         """The first of `count` adjacent ports, which are this server's until it is stopped."""
         return ports.reserve(count, self._resources)
 
-    def make_url(self, scheme: str, tls_scheme: str, default_login: tuple[str, str] | None = None) -> str:
+    def make_url(
+        self,
+        scheme: str,
+        tls_scheme: str,
+        default_login: tuple[str, str] | None = None,
+        *,
+        at: Sequence[int] = (),
+        path: str = "",
+    ) -> str:
+        """`at` gives the ports of a URL with several hosts."""
         login = self.options.credentials or default_login
         prefix = ":".join(quote(part, safe="") for part in login) + "@" if login else ""
-        address = f"{prefix}{ports.HOST}:{self.port}"
+        address = prefix + ",".join(f"{ports.HOST}:{port}" for port in at or [self.port]) + path
         if not self.options.tls:
             return f"{scheme}://{address}"
         files = {name: os.path.abspath(path) for name, path in asdict(self.options.tls).items()}
@@ -118,22 +172,37 @@ class LocalServer(Server):
         kept = {name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH") if name in os.environ}
         return {**kept, "HOME": str(self.folder), "TMPDIR": str(self.folder), "LANG": "C.UTF-8"}
 
-    def spawn(self, name: str, command: Command, port: int, *, main: bool = True) -> None:
-        """Run a program that listens on `port`. `kill` and `restart` touch only the main ones."""
+    def spawn(
+        self,
+        name: str,
+        command: Command,
+        port: int | None,
+        *,
+        main: bool = True,
+        env: Mapping[str, str] | None = None,
+    ) -> None:
+        """Run a program that listens on `port`, or that may not listen at all, as a standby.
+
+        Each main one is a node. `kill` and `restart` touch only those. `env` adds to `environment()`.
+        """
         self.launched_at = self.launched_at or steady_time()
-        process = Process(self._workspace, name, command, self.environment())
+        process = Process(self._workspace, name, command, {**self.environment(), **(env or {})})
         self._ports[process] = port
         if main:
-            self._main.append(process)
+            has_caught_up = partial(self.ping_node, len(self._nodes))
+            self._nodes.append(LocalNode(process, partial(self.wait_until, has_caught_up)))
 
     def wait_until(self, check: Callable[[], None] = lambda: None) -> None:
-        """Wait until every process listens and `check` no longer raises `unimq.Error`."""
+        """Wait until every process listens and `check` no longer raises `unimq.Error`.
+
+        A node that the test has killed is not waited for.
+        """
         deadline = steady_time() + START_TIMEOUT
         problem = "it does not listen"
-        silent = list(self._ports.values())
+        silent = [port for process, port in self._ports.items() if port and not process.dismissed]
         while steady_time() < deadline:
             for process in self._ports:
-                if process.exit_code is not None:
+                if process.exit_code is not None and not process.dismissed:
                     raise self._failure(f"{process.name} ended with status {process.exit_code}", process)
             silent = [port for port in silent if not ports.is_listening(port)]
             if not silent:

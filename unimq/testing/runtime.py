@@ -5,7 +5,7 @@ import re
 
 from unimq import ConfigError, Unsupported
 from unimq.adapter import adapters, load
-from unimq.testing.server import Options, Server
+from unimq.testing.server import Options, Replication, Server
 
 CONTAINERS = "unimq.testing.containers"
 
@@ -43,6 +43,8 @@ def choose(name: str, options: Options, runtime: str | None) -> Server:
         raise ConfigError(f"unknown runtime {runtime!r}. Give runtime= or UNIMQ_RUNTIME 'docker' or 'local'")
     server, container, requirement = known[name]
     local: type[Server] = load(server, requirement)
+    if options.replicated:
+        local = load(_replicated_as(name, local, options.replicated), requirement)
     if runtime != "local" and not local.in_process:
         try:
             return _in_docker(name, options, container, requirement)
@@ -52,10 +54,21 @@ def choose(name: str, options: Options, runtime: str | None) -> Server:
     return local(options)
 
 
+def _replicated_as(name: str, server: type[Server], replication: Replication) -> str:
+    if not server.replicated_as:
+        raise Unsupported(f"{name} has no replicated form. Start it without replication")
+    if replication not in server.replicated_as:
+        known = " or ".join(map(repr, server.replicated_as))
+        raise ConfigError(f"{name} cannot be replicated as {replication!r}. It takes {known}")
+    return server.replicated_as[replication]
+
+
 def _in_docker(name: str, options: Options, recipe: str | None, requirement: str) -> Server:
     remedy = "Pass runtime='local', or leave the runtime unset"
     if not recipe:
         raise Unsupported(f"the adapter {name!r} has no recipe for the docker runtime. {remedy}")
+    if options.replicated:
+        raise Unsupported(f"the docker runtime cannot replicate {name}. {remedy}")
     if options.credentials or options.tls:
         raise Unsupported(f"the docker runtime takes no credentials or TLS. {remedy}")
     load(f"{CONTAINERS}:check_engine", "unimq[testing]")()

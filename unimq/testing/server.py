@@ -1,7 +1,7 @@
 """What every test server offers, however it is run."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
 from typing import ClassVar, Self
@@ -9,6 +9,8 @@ from typing import ClassVar, Self
 from unimq import ConfigError, Unsupported, connect
 
 Setting = str | int | float | bool
+#: True for a server's usual way to replicate, or the name of another way.
+Replication = bool | str
 
 START_TIMEOUT = 120
 
@@ -29,13 +31,39 @@ class Options:
     settings: Mapping[str, Setting] = field(default_factory=dict)
     version: str | None = None
     image: str | None = None
+    replicated: Replication = False
 
 
-class Server(ABC):
+class Node(ABC):
+    """What a test can take away: one member of a replicated server, or a whole server."""
+
+    @abstractmethod
+    def kill(self) -> None:
+        """End it as `kill -9` does, keeping its address and data."""
+
+    @abstractmethod
+    def restart(self) -> None:
+        """Start again with the same address and data. If it is running, it is first stopped cleanly.
+
+        A member of a replicated server has caught up when this returns, so that another can be taken away.
+        """
+
+    def freeze(self) -> None:
+        """Suspend it: its connections stay open, and nothing is answered until `thaw`."""
+        raise Unsupported(f"{type(self).__name__} cannot be frozen. Use a real server")
+
+    def thaw(self) -> None:
+        """Let it go on after `freeze`."""
+        raise Unsupported(f"{type(self).__name__} cannot be frozen. Use a real server")
+
+
+class Server(Node):
     """A throwaway server. Leaving its `with` block stops it."""
 
     #: Whether only this process can reach it.
     in_process: ClassVar[bool] = False
+    #: For each value of `replicated` that it takes, the server that is started instead, as "module:Class".
+    replicated_as: ClassVar[Mapping[Replication, str]] = {}
     url: str
     #: When its first process began, after any download, by `time.monotonic`.
     launched_at = 0.0
@@ -48,24 +76,17 @@ class Server(ABC):
         """Launch the server and wait until it answers a client."""
 
     @abstractmethod
-    def kill(self) -> None:
-        """End the server as `kill -9` does, keeping its address and data."""
-
-    @abstractmethod
-    def restart(self) -> None:
-        """Start again with the same address and data. A live server is first stopped cleanly."""
-
-    @abstractmethod
     def stop(self) -> None:
         """End everything and remove the data. This can be repeated."""
 
-    def freeze(self) -> None:
-        """Suspend the server: its connections stay open, and nothing is answered until `thaw`."""
-        raise Unsupported(f"{type(self).__name__} cannot be frozen. Use a real server")
+    @property
+    def nodes(self) -> Sequence[Node]:
+        """The members that hold its data. The first one leads when `start` returns."""
+        return [self]
 
-    def thaw(self) -> None:
-        """Let a frozen server go on."""
-        raise Unsupported(f"{type(self).__name__} cannot be frozen. Use a real server")
+    def leader(self) -> Node:
+        """The node that takes writes now, as the servers tell it. Raises `Unavailable` while none does."""
+        return self.nodes[0]
 
     def memory(self) -> int:
         """The bytes that all its processes have resident, without the files that they map."""

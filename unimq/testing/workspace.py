@@ -44,6 +44,8 @@ class Process:
     def __init__(self, workspace: "Workspace", name: str, command: Command, env: Mapping[str, str]) -> None:
         self.name = name
         self.log = workspace.folder / f"{name}.log"
+        #: Whether it was told to end, and has not been run again since.
+        self.dismissed = False
         self._workspace = workspace
         self._command = command
         self._env = env
@@ -62,6 +64,7 @@ class Process:
         return self._child.wait()
 
     def kill(self) -> None:
+        self.dismissed = True
         self._child.kill()
         self._child.wait()
 
@@ -69,6 +72,7 @@ class Process:
         self._child.send_signal(number)
 
     def terminate(self) -> None:
+        self.dismissed = True
         self._child.terminate()
         self._child.send_signal(signal.SIGCONT)  # a test may have paused it
 
@@ -80,6 +84,7 @@ class Process:
         while self._child.poll() is None:
             time.sleep(min(0.02, deadline.slice(problem)))
         self._child = self._workspace.spawn(self._command, self._env, self.log)
+        self.dismissed = False
 
     def log_tail(self) -> str:
         return log_tail(self.log.name, self.log.read_bytes())
