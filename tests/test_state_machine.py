@@ -122,7 +122,7 @@ class Machine(RuleBasedStateMachine):
         self.clock, self.name = SimulatedClock(), os.urandom(8).hex()
         self.url, self.address = f"memory://{self.name}", Address("queue", "jobs", ordered=self.ordered)
         self.connector = Connector(self.url, self.clock)
-        self.connector._connection_class = TakingBack
+        self.connector.hosts.kind = TakingBack
         self.publisher = self.connector.open(Deadline(1))
         self.consumers = [Consumer(self, prefetch) for prefetch in prefetches]
         self.published, self.copies, self.succeeded = {}, Counter(), []

@@ -131,7 +131,7 @@ def confirm(futures):
 
 
 def restart(client):
-    broker = brokers[client._engines.current.connector._endpoints[0].host]
+    broker = brokers[client._engines.current.connector.hosts.in_order[0].host]
     broker.crash()
     broker.queues.clear()
     broker.topics.clear()
@@ -360,7 +360,7 @@ def test_broker_that_is_slow_for_all_gets_few_connections_and_no_copies(broker, 
 def test_broker_that_is_down_gets_one_connection_at_a_time(broker, connect, memory_url):
     before, mq = len(own_threads()), connect()
     queues = [mq.queue(name) for name in numbers(40)]
-    memory = brokers[mq._engines.current.connector._endpoints[0].host]
+    memory = brokers[mq._engines.current.connector.hosts.in_order[0].host]
     memory.crash()
     opened = broker.opened
     futures = [queue.submit("x") for queue in queues]

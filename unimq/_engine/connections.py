@@ -1,4 +1,4 @@
-"""Opening connections to a URL's hosts, and keeping one open."""
+"""A client's view of its broker, and keeping a connection open."""
 
 import threading
 import time
@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 from unimq._engine.events import Outage, log, tell
+from unimq._engine.hosts import Hosts
 from unimq._model.address import Address
 from unimq._model.clock import REAL_TIME, Clock
 from unimq._model.errors import Closed, Error, Unavailable
@@ -17,7 +18,6 @@ T = TypeVar("T")
 
 #: How long a connection gets to say goodbye.
 GRACE = 1.0
-_MOST_TO_CONNECT = 5.0
 
 
 def pauses() -> Iterator[float]:
@@ -31,13 +31,13 @@ class Connector:
     """A broker as one client knows it: how to reach it, and what has been declared there."""
 
     def __init__(self, url: str, clock: Clock = REAL_TIME) -> None:
-        adapter_name, self._endpoints = find_adapter(url, clock)
+        adapter_name, endpoints = find_adapter(url, clock)
         adapter = adapters()[adapter_name]
-        self._connection_class = adapter.connection_class()
-        self._name = ",".join(map(str, self._endpoints))
+        self.hosts = Hosts(endpoints, adapter.connection_class())
+        self._name = ",".join(map(str, endpoints))
         self.implements = adapter.implements
-        self.heartbeat = self._endpoints[0].heartbeat
-        self.prefix = self._endpoints[0].prefix
+        self.heartbeat = endpoints[0].heartbeat
+        self.prefix = endpoints[0].prefix
         self.declared: set[Address] = set()
         self._promised: set[Address] = set()
         # Imported here to keep `import unimq` quick.
@@ -52,26 +52,10 @@ class Connector:
         return Outage(subject, lambda: self.telemetry.count("reconnects"))
 
     def open(self, deadline: Deadline) -> Connection:
-        """Try each host once, starting with the one that last worked."""
-        endpoints, problems = self._endpoints, []
-        whole = Deadline(deadline.left)
-        for index, endpoint in enumerate(endpoints):
-            # A silent host must leave time for the next.
-            deadline.reset(min(_MOST_TO_CONNECT, whole.left / (len(endpoints) - index)))
-            connection = self._connection_class(endpoint, deadline)
-            try:
-                connection.open()
-            except BaseException as error:
-                connection.close()
-                if not isinstance(error, Unavailable):
-                    raise
-                problems.append(str(error))
-            else:
-                self._endpoints = endpoints[index:] + endpoints[:index]
-                return connection
-            finally:
-                deadline.reset(whole.left)
-        raise Unavailable(f"cannot reach {self}: {'; '.join(problems)}")
+        try:
+            return self.hosts.open(deadline)
+        except Unavailable as error:
+            raise Unavailable(f"cannot reach {self}: {error}") from None
 
     def declare(self, connection: Connection, address: Address) -> None:
         if address.never_declare:
@@ -157,6 +141,8 @@ class SharedConnection:
             if self._closed:
                 raise Closed("the client is closed")
             self._deadline.reset(timeout)
+            if self._connection and (cause := self._connector.hosts.why_left(self._connection)):
+                self._drop(cause)
             connection = self._connection = self._connection or self._open()
             yield connection
             self._outage.end()

@@ -11,6 +11,7 @@ from unimq._engine.claims import Claims
 from unimq._engine.connections import GRACE, Connector, SharedConnection, hang_up
 from unimq._engine.crashes import Tallies
 from unimq._engine.events import inside_log_call
+from unimq._engine.hosts import HostWatch
 from unimq._engine.invocation import handled_here, handled_record
 from unimq._engine.keys import echo_for
 from unimq._engine.outcomes import Outcomes
@@ -76,6 +77,7 @@ class Engine:
         self._closed = threading.Event()
         self._keeper = threading.Thread(target=self._keep_alive, name="unimq-heartbeat", daemon=True)
         self._keeper.start()
+        self._host_watch = HostWatch(self.connector.hosts)
         if self._claims:
             self._claims.start()
 
@@ -325,6 +327,7 @@ class Engine:
             if claims := self._claims:
                 stack.callback(lambda: claims.close(max(deadline.left, GRACE / 2)))
             stack.callback(self._pulse.close)
+            stack.callback(self._host_watch.close)
             stack.callback(self._keeper.join)
             stack.callback(lambda: self.rosters.close(GRACE / 2 + min(deadline.left, GRACE)))
             stack.callback(self._control.close)

@@ -7,14 +7,13 @@ from typing import Protocol
 
 from unimq._engine.connections import GRACE, hang_up, pauses
 from unimq._engine.events import tell
+from unimq._engine.hosts import AFTER_REFUSAL
 from unimq._engine.scheduler import NO_SESSION, Job
 from unimq._engine.services import Services
 from unimq._model.address import Address
 from unimq._model.errors import Refused, Unavailable
 from unimq.port import Connection, Deadline, Delivery
 
-#: A refused login is tried this seldom, so that a rotated password does not hammer the broker.
-_AFTER_REFUSAL = 10.0
 #: A connection that has lasted this long was sound, so the pauses after its loss start short again.
 _STEADY = 5.0
 _TO_LET_OTHERS_IN = 0.02
@@ -144,7 +143,7 @@ class FetchLoop:
                 except Exception as error:
                     self._interrupted(error)
                     pause = pause if unsteady.left else pauses()
-                    self._stopping.wait(_AFTER_REFUSAL if isinstance(error, Refused) else next(pause))
+                    self._stopping.wait(AFTER_REFUSAL if isinstance(error, Refused) else next(pause))
         finally:
             self._clock.unwatch(self.wake)
             self.end_session()
@@ -162,6 +161,8 @@ class FetchLoop:
         # Set before anything is looked at, so that whatever comes later rings the bell.
         self._asleep = True
         self._deadline.reset(self._timeout)
+        if cause := self._connector.hosts.why_left(connection):
+            raise cause
         if self._stopping.is_set() or self._away_for is not None:
             # The last fetch may have sent a copy onward. Unacknowledged, its original would double it.
             self._holder.await_settling(self._deadline.left - GRACE)
