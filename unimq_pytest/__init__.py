@@ -26,13 +26,16 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     brokers = "start this broker for the tests that need one: a name, or all (default: memory)"
     urls = "run those tests on a broker that is already running"
     dedup = "use this dedup store instead of starting a Redis"
+    replicated = "start the brokers and Redis as several nodes that take over from each other"
     add("--unimq-broker", action="append", default=[], metavar="NAME", help=f"{brokers}. Repeatable")
     add("--unimq-url", action="append", default=[], metavar="URL", help=f"{urls}. Repeatable")
     add("--unimq-dedup-url", metavar="URL", help=dedup)
+    add("--unimq-replicated", action="store_true", help=replicated)
     add("--unimq-results", metavar="FILE", help="merge the contract suite's results into this JSON file")
     parser.addini("unimq_brokers", brokers, type="args")
     parser.addini("unimq_urls", urls, type="args")
     parser.addini("unimq_dedup_url", dedup)
+    parser.addini("unimq_replicated", replicated, type="bool")
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -66,9 +69,16 @@ def shared_servers(config: pytest.Config) -> "Servers":
         from unimq_pytest.servers import Servers
 
         controller = getattr(config, "workerinput", {}).get("unimq_servers")
-        config.stash[_SERVERS] = Servers(controller)
+        config.stash[_SERVERS] = Servers(lambda name: replicates(config, name), controller)
         config.add_cleanup(config.stash[_SERVERS].close)
     return config.stash[_SERVERS]
+
+
+def replicates(config: pytest.Config, server: str) -> bool:
+    from unimq.testing.runtime import is_in_process
+
+    asked = config.option.unimq_replicated or config.getini("unimq_replicated")
+    return bool(asked) and not is_in_process(server)
 
 
 def given_dedup_url(config: pytest.Config) -> str:

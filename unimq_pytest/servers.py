@@ -1,6 +1,7 @@
 """Servers that start when a test first needs them, and last for the run."""
 
 import threading
+from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any, cast
 
@@ -11,7 +12,8 @@ Outcome = tuple[str, str]
 
 
 class Servers:
-    def __init__(self, controller: Any = None) -> None:
+    def __init__(self, replicates: Callable[[str], bool], controller: Any = None) -> None:
+        self._replicates = replicates
         #: On a pytest-xdist worker, a channel to the process that runs the servers.
         self._controller = controller
         self._outcomes: dict[str, Outcome] = {}
@@ -38,7 +40,8 @@ class Servers:
         with self._locks.setdefault(name, threading.Lock()):
             if name not in self._outcomes:
                 try:
-                    self._outcomes[name] = self._stack.enter_context(start(name)).url, ""
+                    server = self._stack.enter_context(start(name, replicated=self._replicates(name)))
+                    self._outcomes[name] = server.url, ""
                 except Exception as error:
                     self._outcomes[name] = "", f"{type(error).__name__}: {error}"
             return self._outcomes[name]

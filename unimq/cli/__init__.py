@@ -162,14 +162,20 @@ def purge(
 @app.command()
 def up(
     names: Annotated[
-        list[str], typer.Argument(metavar="SERVER...", help="A broker's name, or redis.", callback=not_a_url)
+        list[str],
+        typer.Argument(
+            metavar="SERVER...",
+            help="A broker's name, or redis. NAME=FORM replicates it in another way, as in redis=cluster.",
+            callback=not_a_url,
+        ),
     ],
+    replicated: Annotated[bool, typer.Option("--replicated", help="Run each as several nodes.")] = False,
     as_json: Json = False,
 ) -> None:
     """Start throwaway servers, until Ctrl-C."""
     from unimq.cli.up import run
 
-    run(names, as_json)
+    run(names, replicated, as_json)
 
 
 @app.command()

@@ -9,22 +9,27 @@ from queue import SimpleQueue
 from unimq import ConfigError
 from unimq.admin import on_stop_signals
 from unimq.cli.output import logs_shown, note, show
-from unimq.testing import Options, start
-from unimq.testing.runtime import choose, variable
+from unimq.testing import LocalServer, Options, start
+from unimq.testing.runtime import choose, is_in_process, variable
 
 
-def run(names: list[str], as_json: bool) -> None:
-    names = list(dict.fromkeys(names))
+def run(choices: list[str], replicated: bool, as_json: bool) -> None:
+    """A choice is a name, or NAME=FORM for another way to replicate than the server's usual one."""
+    forms = {name: form or replicated for name, _, form in (choice.partition("=") for choice in choices)}
     # A mistake in the last name must not wait for the first server's start.
-    for name in names:
-        if choose(name, Options(), None).in_process:
+    for name, form in forms.items():
+        if is_in_process(name):
             raise ConfigError(f"{name} lives inside one process, so there is no server to start")
+        choose(name, Options(replicated=form), None)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with logs_shown(), ExitStack() as servers:
         urls = {}
-        for name in names:
+        for name, form in forms.items():
             note(f"Starting {name}...")
-            urls[name] = servers.enter_context(start(name)).url
+            server = servers.enter_context(start(name, replicated=form))
+            urls[name] = server.url
+            if form and isinstance(server, LocalServer):
+                note(f"Its nodes are the processes {', '.join(map(str, server.pids))}. The first one leads.")
         stop: SimpleQueue[None] = SimpleQueue()
         with on_stop_signals(lambda: stop.put(None)):
             if as_json:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from unimq import ConfigError
-from unimq.adapter import Adapter, adapters, find_adapter
+from unimq.adapter import Adapter, adapters, find_adapter, load
 from unimq.port import Endpoint
 from unimq.testing.runtime import is_in_process
 
@@ -55,6 +55,10 @@ class Target:
     @property
     def in_process(self) -> bool:
         return is_in_process(self.broker)
+
+    @property
+    def can_replicate(self) -> bool:
+        return True in load(self.adapter.server, self.adapter.requirement).replicated_as
 
 
 def _is_name(text: str) -> bool:
