@@ -1,8 +1,12 @@
 """The checker that judges the fault tests must be able to fail."""
 
-import pytest
+import itertools
 
-from unimq_contract.checker import faults
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from unimq_contract.checker import faults, longest_calm
 from unimq_contract.worker import Entry
 
 
@@ -36,3 +40,21 @@ def ledger(text):
 )
 def test_checker_finds_exactly_what_is_wrong(run, options, expected):
     assert faults(["k#0", "k#1"], ledger(run), ordered=True, **options) == expected
+
+
+def test_only_a_forgotten_mark_excuses_a_repeat():
+    run = ledger("a+k-0 a=k-0 a+k-1 a=k-1 b+k-0 b=k-0 b+k-1 b=k-1")
+    assert faults(["k-0", "k-1"], run, forgotten=lambda entry: entry.at == 3) == ["handled twice: k-0"]
+
+
+spans = st.lists(st.integers(0, 20), min_size=2, max_size=2).map(sorted)
+
+
+@given(spans, st.lists(spans))
+def test_longest_calm_is_the_longest_span_that_no_upset_breaks_into(span, upsets):
+    calm = [
+        end - start
+        for start, end in itertools.combinations(range(span[0], span[1] + 1), 2)
+        if not any(began < end and ended > start for began, ended in upsets)
+    ]
+    assert longest_calm(*span, upsets) == max(calm, default=0)

@@ -1,7 +1,5 @@
 """What a test can say that it needs, and which tests cannot be run on which broker."""
 
-from urllib.parse import urlsplit
-
 from unimq.port import OPTIONAL
 
 MARKERS = {
@@ -9,6 +7,7 @@ MARKERS = {
     "networked": "needs a broker that is reached over a socket",
     "relay": "cuts or freezes the link to the broker, through the fixture `relay`",
     "restarts": "kills or restarts the broker",
+    "replicated": "starts the broker as several nodes, and takes one away",
     "redis_outage": "starts a Redis of its own, and takes it away",
     "quiet": "checks a promised time, so it needs a machine that is not busy",
     "only_through(interface)": "is about what only `asyncio` or the `port` has, so it runs once",
@@ -27,16 +26,15 @@ def why_not(item, target):
         return "this broker is not reached over a socket"
     if target.url and marked("restarts"):
         return "the suite never kills or restarts a server that it did not start"
+    if marked("replicated") and not target.can_replicate:
+        return "the adapter has no recipe for a replicated server"
     return _why_no_relay(target) if target.url and marked("relay") else ""
 
 
 def _why_no_relay(target):
-    first, *others = target.endpoints
-    if first.tls:
+    if target.endpoints[0].tls:
         return "the fault relay cannot carry TLS"
-    if others:
-        return "the fault relay takes one host"
     # Elsewhere, a broker could refer its clients to an address that goes around the relay.
-    if first.host not in ("127.0.0.1", "localhost"):
+    if any(endpoint.host not in ("127.0.0.1", "localhost") for endpoint in target.endpoints):
         return "the fault relay needs the broker on 127.0.0.1"
-    return "" if urlsplit(target.url).port else "the fault relay needs a port in the URL"
+    return ""

@@ -6,11 +6,14 @@ On an ordered source an ID ends in `#n`, where n counts that key's messages from
 from collections import Counter
 
 
-def faults(confirmed, entries, *, killed=frozenset(), dead=(), ordered=False):
-    """Everything that is wrong with one source's run, with dedup on. `killed` names workers."""
+def faults(confirmed, entries, *, killed=frozenset(), dead=(), ordered=False, forgotten=lambda entry: False):
+    """Everything that is wrong with one source's run, with dedup on.
+
+    `killed` names workers. `forgotten` tells the handler calls whose marks the store may have lost.
+    """
     done = [entry for entry in entries if entry.event == "done"]
     interrupted = _last_calls(entries, killed)
-    counts = Counter(entry.id for entry in done if entry not in interrupted)
+    counts = Counter(entry.id for entry in done if entry not in interrupted and not forgotten(entry))
     failed = {entry.id for entry in entries if entry.event == "failed"}
     lost = set(confirmed) - {entry.id for entry in done} - set(dead)
     return [
@@ -43,3 +46,12 @@ def order_faults(entries, killed=frozenset()):
             if entry.event == "done":
                 allowed[key] = {number, number + 1} if entry in interrupted else {number + 1}
     return found
+
+
+def longest_calm(start, end, upsets):
+    """The longest part of that time which none of the upsets, each a start and an end, breaks into."""
+    longest = 0.0
+    for began, ended in sorted(map(tuple, upsets)):
+        if began < end and ended >= start:
+            longest, start = max(longest, began - start), ended
+    return max(longest, end - start)

@@ -18,7 +18,7 @@ from unimq_contract.blocking import connecting
 from unimq_contract.relay import Relay
 from unimq_contract.support import with_option
 from unimq_contract.worker import Ledger, Worker
-from unimq_pytest import CONTRACT, NOT_RUN, given_dedup_url, shared_servers
+from unimq_pytest import CONTRACT, NOT_RUN, given_dedup_url, replicates, shared_servers
 
 _TARGET = pytest.StashKey()
 
@@ -76,7 +76,10 @@ def server(request, unimq_target, interface, name):
     with watching_handlers():
         if request.node.get_closest_marker("restarts"):
             # A server of its own comes back sooner, having no other test's queues to recover.
-            with start(target.broker) as own:
+            replicated = request.node.get_closest_marker("replicated") or replicates(
+                request.config, target.broker
+            )
+            with start(target.broker, replicated=bool(replicated)) as own:
                 yield own
         elif target.url:
             with cleaning_up(target.url, lambda declared: name in declared) as note:

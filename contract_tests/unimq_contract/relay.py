@@ -1,4 +1,4 @@
-"""A loopback TCP relay between clients and one server, which can cut, freeze or drop one direction."""
+"""A loopback TCP relay between clients and a server, which can cut, freeze or drop one direction."""
 
 import asyncio
 import math
@@ -8,6 +8,8 @@ import threading
 from contextlib import suppress
 from urllib.parse import urlsplit
 
+from unimq.adapter import find_adapter
+
 _HOST = "127.0.0.1"
 #: A server may send its clients on to another of its ports, which must be relayed too.
 _REFERRAL = re.compile(rb'"127\.0\.0\.1:(\d{5})"')
@@ -16,7 +18,6 @@ _REFERRAL = re.compile(rb'"127\.0\.0\.1:(\d{5})"')
 class Relay:
     def __init__(self, url):
         parts = urlsplit(url)
-        self._host = parts.hostname
         self._loop = asyncio.new_event_loop()
         self._ports = {}
         self._servers = []
@@ -28,9 +29,11 @@ class Relay:
         self._flowing.set()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
-        port = self._run(self._listen(parts.port))
+        ports = [self._run(self._listen(endpoint.port)) for endpoint in find_adapter(url)[1]]
         login = parts.netloc[: parts.netloc.rfind("@") + 1]
-        self.url = parts._replace(netloc=f"{login}{_HOST}:{port}").geturl()
+        #: The part of `url` that lists them.
+        self.hosts = ",".join(f"{_HOST}:{port}" for port in ports)
+        self.url = parts._replace(netloc=login + self.hosts).geturl()
 
     def cut(self):
         """Reset the open connections. New ones work."""
@@ -76,7 +79,7 @@ class Relay:
     async def _serve(self, target, from_client, to_client):
         writers = {to_client}
         with suppress(OSError, asyncio.CancelledError):
-            from_server, to_server = await asyncio.open_connection(self._host, target)
+            from_server, to_server = await asyncio.open_connection(_HOST, target)
             writers.add(to_server)
             self._writers |= writers
             await asyncio.gather(

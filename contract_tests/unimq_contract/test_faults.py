@@ -14,24 +14,43 @@ import redis
 import unimq
 from unimq import Outgoing
 from unimq.testing import start
-from unimq_contract.storm import Storm
-from unimq_contract.support import AFTER_A_RESTART, dead, eventually, fail, listen, until_marker
+from unimq_contract.failovers import FailoverStorm
+from unimq_contract.outages import OutageStorm
+from unimq_contract.relay import Relay
+from unimq_contract.support import AFTER_A_RESTART, dead, eventually, fail, listen, until_marker, with_option
 
 #: How far past its timeout a call may end on a busy machine.
 SLACK = 3
+
+
+@pytest.fixture
+def seed():
+    seed = int(os.environ.get("UNIMQ_SEED") or random.randrange(10**6))
+    print(f"repeat this run with UNIMQ_SEED={seed}")
+    return seed
 
 
 @pytest.mark.networked
 @pytest.mark.restarts
 @pytest.mark.quiet
 @pytest.mark.timeout(600)
-def test_two_kills_and_a_restart_under_load_lose_nothing(server, interface, redis_url, ledger, name):
-    seed = int(os.environ.get("UNIMQ_SEED") or random.randrange(10**6))
-    print(f"repeat this run with UNIMQ_SEED={seed}")
-    storm = Storm(server, redis_url, ledger, name, seed, interface)
+def test_two_kills_and_a_restart_under_load_lose_nothing(server, interface, redis_url, ledger, name, seed):
+    storm = OutageStorm(server, redis_url, ledger, name, seed, interface)
     assert storm.run(10_000, ["kill_broker", "restart_broker", "kill_broker"]) == []
     assert len(storm.confirmed) >= 10_000
     assert max(map(max, storm.resumed_after)) < 5
+
+
+@pytest.mark.replicated
+@pytest.mark.restarts
+@pytest.mark.quiet
+@pytest.mark.only_through("threads")
+@pytest.mark.timeout(600)
+def test_leader_kill_under_load_loses_nothing_and_work_soon_resumes(server, interface, ledger, name, seed):
+    with start("redis") as store:
+        storm = FailoverStorm(server, store, ledger, name, seed, interface)
+        assert storm.run(["kill_leader"], rate=200) == []
+    assert len(storm.confirmed) > 1000 and storm.figures["publishes that failed"] == 0
 
 
 @pytest.mark.restarts
@@ -150,6 +169,21 @@ def test_first_host_of_a_url_may_be_down(connect, server, name):
         down = ",".join(f"127.0.0.1:{end.getsockname()[1]}" for end in (closed, silent))
         queue = connect(parts._replace(netloc=f"{login}{at}{down},{hosts}").geturl(), timeout=6).queue(name)
         assert until_marker(listen(queue), queue) == []
+
+
+@pytest.mark.relay
+@pytest.mark.only_through("threads")
+def test_client_leaves_a_frozen_host_without_waiting_out_its_heartbeats(connect, server, name, caplog):
+    with Relay(server.url) as first, Relay(server.url) as second:
+        url = first.url.replace(first.hosts, f"{first.hosts},{second.hosts}")
+        # Its connections would wait 40 s for a silent peer.
+        queue = connect(with_option(url, "heartbeat=20"), timeout=30).queue(name)
+        inbox = listen(queue)
+        until_marker(inbox, queue)
+        first.freeze()
+        # Several, as the broker still deals some to the frozen link.
+        eventually(lambda: queue.publish("during") and "during" in inbox.texts, timeout=35)
+        assert caplog.text.count("so this client moves") == 1
 
 
 def test_consumer_comes_back_when_its_source_is_deleted_under_it(connect, name, unsupported):
