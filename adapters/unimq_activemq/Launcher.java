@@ -20,14 +20,19 @@ import org.apache.activemq.broker.BrokerFactory;
 import org.apache.activemq.broker.BrokerPlugin;
 import org.apache.activemq.broker.BrokerService;
 import org.apache.activemq.broker.SslContext;
+import org.apache.activemq.broker.TransportConnector;
 import org.apache.activemq.security.SimpleAuthenticationPlugin;
 import org.springframework.beans.BeanWrapperImpl;
 
-/** Runs the broker that server.py describes in the working directory. The jars have no main class. */
+/**
+ * Runs the broker that server.py describes in the working directory. The jars have no main class.
+ * The argument is the file with this node's connectors.
+ */
 public class Launcher {
     public static void main(String[] args) {
+        System.err.println("Process " + ProcessHandle.current().pid() + " begins");
         try {
-            BrokerService broker = configure(read("launcher.properties"));
+            BrokerService broker = configure(read(args[0]));
             broker.start();
             broker.waitUntilStopped();
         } catch (Throwable error) {
@@ -51,7 +56,11 @@ public class Launcher {
             broker.setSslContext(new SslContext(keyManagers(), trustManagers(), null));
         }
         for (String name : List.of("openwire", "stomp")) {
-            broker.addConnector(launcher.getProperty(name)).setName(name);
+            // As activemq.xml does it. Given a URI, addConnector binds at once, and a standby would listen.
+            var connector = new TransportConnector();
+            connector.setName(name);
+            connector.setUri(new URI(launcher.getProperty(name)));
+            broker.addConnector(connector);
         }
         return broker;
     }

@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
-from unimq.diagnostics import Finding, setting, unseen
-from unimq.port import Refused
+from unimq.diagnostics import Finding, clock_skew, node_loss, setting, unseen
+from unimq.port import Error, Refused, Unavailable
+from unimq_activemq import probes
 from unimq_activemq.connection import ActiveMQConnection
 
 
@@ -17,6 +19,48 @@ def _scheduler(connection: ActiveMQConnection) -> Finding:
     except Refused:
         return unseen("scheduler", risk, remedy)
     return Finding("scheduler", "ok", f"off. {risk}. {remedy}")
+
+
+def _node_loss(connection: ActiveMQConnection) -> Finding:
+    """A standby does not listen, so a client can refute that there is one, but never confirm it."""
+    endpoint = connection.endpoint
+    remedy = "Run a primary and a standby on one shared store, and list those two in the URL"
+    others = [replace(endpoint, host=host, port=port) for host, port in endpoint.hosts]
+    others = [other for other in others if str(other) != str(endpoint)]
+    if not others:
+        return node_loss(
+            None, "The URL has one host, and STOMP does not show whether it has a standby", remedy
+        )
+    seconds = min(2, connection.deadline.left / 4 / len(others))
+    for other in others:
+        try:
+            is_apart = probes.answering(other, connection.deadline, seconds) not in (
+                None,
+                connection.session.broker,
+            )
+        except Error:  # only a running broker can turn a client away
+            is_apart = True
+        if is_apart:
+            why = (
+                f"{endpoint} and {other} both take clients, so neither is the other's standby. "
+                "A message stays on the one that took it, where a consumer of the other may never get it"
+            )
+            return node_loss(False, why, remedy)
+    return node_loss(
+        None,
+        "One broker answers at the URL's hosts, as a primary with a standby does. "
+        "A host that is down looks the same",
+        "Check that the standby logs that the database is locked, and that the store outlives either machine",
+    )
+
+
+def _clock(connection: ActiveMQConnection) -> Finding:
+    try:
+        with connection.destinations.briefly() as aside:
+            return clock_skew("ActiveMQ", lambda: probes.clock(aside))
+    except (Refused, Unavailable):
+        risk = "If it differs from this machine's, delays and times to live are off"
+        return unseen("clock of ActiveMQ", risk, "Run NTP on every machine that has a server or a client")
 
 
 def checks(connection: ActiveMQConnection) -> Iterator[Finding]:
@@ -37,6 +81,8 @@ def checks(connection: ActiveMQConnection) -> Iterator[Finding]:
         'Keep advisorySupport="true", and let this user read and create the topics ActiveMQ.Advisory.>',
     )
     yield _scheduler(connection)
+    yield _node_loss(connection)
+    yield _clock(connection)
     yield unseen(
         "enableAckCompaction",
         "While it is on, as by default, kill -9 can lose the last 5 s of confirmed messages",

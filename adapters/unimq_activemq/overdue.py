@@ -20,12 +20,13 @@ _LOOK_ON_MS = 60_000
 _REST = 3.0
 #: Below that of a consumer, which times them better.
 _OPTIONS = {"ack": "client-individual", "activemq.priority": -1, "activemq.prefetchSize": 200}
-#: For each broker and user: the first and the last due time of each queue. It outlives a connection.
-_watched: dict[tuple[str, str | None], dict[Address, tuple[int, int]]] = {}
+#: For each broker and user: the first and the last due time of each queue. It outlives a connection, and
+#: a standby that takes over has the same wait queues.
+_watched: dict[tuple[frozenset[tuple[str, int]], str | None], dict[Address, tuple[int, int]]] = {}
 
 
 def _queues(endpoint: Endpoint) -> dict[Address, tuple[int, int]]:
-    return _watched.setdefault((str(endpoint), endpoint.username), {})
+    return _watched.setdefault((frozenset(endpoint.hosts), endpoint.username), {})
 
 
 def watch(endpoint: Endpoint, address: Address, due: int) -> None:

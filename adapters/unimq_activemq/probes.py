@@ -104,6 +104,27 @@ def has_scheduler(session: Session) -> bool:
     return not _arrives(session, names.PROBE_QUEUE, {"AMQ_SCHEDULED_DELAY": "1000"})
 
 
+def clock(session: Session) -> float:
+    """The broker's time. It stamps a message that comes without a time."""
+    token = new_id()
+    stamps: list[str] = []
+    options = {"selector": f"{SEED} = '{token}'"}
+    session.subscribe(names.PROBE_QUEUE, lambda frame, _: stamps.append(frame["timestamp"]), options)
+    session.confirm()
+    # With no expiry, which a clock that is far ahead would take for past.
+    session.write("SEND", {"destination": names.PROBE_QUEUE, SEED: token})
+    session.confirm()
+    session.wait(lambda: stamps)
+    return int(stamps[0]) / 1000
+
+
+def answering(endpoint: Endpoint, deadline: Deadline, seconds: float) -> str | None:
+    """A name for the running broker behind one host, or None if none answers there, as on a standby."""
+    with suppress(Unavailable), aside(endpoint, deadline, seconds) as session:
+        return session.broker
+    return None
+
+
 def _arrives(session: Session, queue: str, headers: dict[str, str]) -> bool:
     """Whether a message with these headers is in the queue before a plain one that is sent after it."""
     token = new_id()

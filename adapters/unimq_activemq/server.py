@@ -3,11 +3,13 @@
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
+from typing import ClassVar
 from urllib.parse import urlencode
 
 from unimq.testing import LocalServer, java
 from unimq.testing.ports import HOST
-from unimq.testing.server import Setting, as_text
+from unimq.testing.server import Replication, Setting, as_text
+from unimq.testing.workspace import Command
 
 VERSION = "6.3.3"
 PARTS = ("broker", "stomp", "kahadb-store", "spring")
@@ -35,35 +37,45 @@ def split_settings(settings: Mapping[str, Setting]) -> tuple[dict[str, str], str
 
 class ActiveMQServer(LocalServer):
     fetches_versions = True
+    replicated_as: ClassVar[Mapping[Replication, str]] = {True: "unimq_activemq.pair:ActiveMQPair"}
     #: Where Java clients connect.
     openwire_url: str
     configuration = HERE / "activemq.xml"
 
     def launch(self) -> None:
-        jvm = java.command(HERE / "Launcher.java", *jars(self.options.version or VERSION))
         self.url = self.make_url("stomp", "stomp+ssl")
-        self.openwire_url = f"{'ssl' if self.options.tls else 'tcp'}://{HOST}:{self.reserve_ports()}"
+        self.openwire_url = self.new_openwire_url()
+        self.configure(self.options.settings)
+        self.spawn("activemq", self.command("activemq", self.port, self.openwire_url), self.port)
+
+    def new_openwire_url(self) -> str:
+        return f"{'ssl' if self.options.tls else 'tcp'}://{HOST}:{self.reserve_ports()}"
+
+    def configure(self, settings: Mapping[str, Setting]) -> None:
+        """Write the files that all nodes share."""
         shutil.copy(self.configuration, self.folder / "activemq.xml")
-        properties, query = split_settings(self.options.settings)
-        self.write("launcher.properties", *java.properties(self._launcher_properties(query)))
-        self.write("settings.properties", *java.properties(properties))
+        self.write("settings.properties", *java.properties(split_settings(settings)[0]))
         if self.options.tls:
             java.convert_key(self.folder / "keyfile.pem")
-        options = [
+
+    def command(self, name: str, port: int, openwire_url: str) -> Command:
+        """Write one node's own file, and return what runs that node."""
+        query = split_settings(self.options.settings)[1] + (
+            "&needClientAuth=true" if self.options.tls else ""
+        )
+        properties = {
+            "openwire": f"{openwire_url}?{query}",
+            "stomp": f"{'stomp+ssl' if self.options.tls else 'stomp'}://{HOST}:{port}?{query}",
+        }
+        if self.options.credentials:
+            properties["user"], properties["password"] = self.options.credentials
+        return [
+            *java.command(HERE / "Launcher.java", *jars(self.options.version or VERSION)),
             "-Xmx1g",
             "-Dorg.slf4j.simpleLogger.showDateTime=true",
             # Without these two the ID generator briefly listens on every interface.
             "-Dactivemq.idgenerator.hostname=localhost",
-            f"-Dactivemq.idgenerator.localport={self.port}",
+            f"-Dactivemq.idgenerator.localport={port}",
+            "Launcher",
+            self.write(f"{name}.properties", *java.properties(properties)),
         ]
-        self.spawn("activemq", [*jvm, *options, "Launcher"], self.port)
-
-    def _launcher_properties(self, query: str) -> dict[str, str]:
-        query += "&needClientAuth=true" if self.options.tls else ""
-        properties = {
-            "openwire": f"{self.openwire_url}?{query}",
-            "stomp": f"{'stomp+ssl' if self.options.tls else 'stomp'}://{HOST}:{self.port}?{query}",
-        }
-        if self.options.credentials:
-            properties["user"], properties["password"] = self.options.credentials
-        return properties

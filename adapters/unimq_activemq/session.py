@@ -68,9 +68,14 @@ class Session:
             )
 
     @property
+    def broker(self) -> str:
+        """The same for all sessions with one broker process, by whichever address."""
+        return self.id.rpartition(":")[0]
+
+    @property
     def run(self) -> str:
-        """The same for all of a user's sessions with one broker, until it restarts."""
-        return f"{self._endpoint} {self._endpoint.username} {self.id.rpartition(':')[0]}"
+        """The same for all of a user's sessions with one broker, until it restarts or fails over."""
+        return f"{self._endpoint} {self._endpoint.username} {self.broker}"
 
     def ping(self) -> None:
         self.write("BEGIN", {"transaction": "ping"}, receipt=False)

@@ -37,6 +37,8 @@ class Endpoint:
     scheme: str
     host: str
     port: int
+    #: Every host of the URL with its port, this one too. Together they are one broker.
+    hosts: tuple[tuple[str, int], ...]
     username: str | None
     password: str | None = field(repr=False)
     path: str
@@ -127,6 +129,7 @@ def endpoints(
             scheme=parts.scheme,
             host=host,
             port=port,
+            hosts=tuple(hosts),
             username=None if parts.username is None else unquote(parts.username),
             password=None if parts.password is None else unquote(parts.password),
             path=unquote(parts.path[1:]),
