@@ -2,6 +2,8 @@ import java.io.IOException;
 import java.lang.management.ManagementFactory;
 import java.lang.reflect.Field;
 import java.lang.reflect.Method;
+import java.net.InetAddress;
+import java.net.InetSocketAddress;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.Properties;
@@ -17,19 +19,28 @@ import org.apache.rocketmq.remoting.netty.NettyServerConfig;
 import org.apache.rocketmq.store.DefaultMessageStore;
 import org.apache.rocketmq.store.config.MessageStoreConfig;
 import org.apache.rocketmq.store.ha.DefaultHAService;
+import org.apache.rocketmq.store.ha.autoswitch.AutoSwitchHAService;
 
-/** Runs a stock broker without its replica port, and tells server.py when clients can find it. */
+/** Runs a stock broker on loopback alone, and tells server.py when clients can find it. */
 public class Launcher {
     public static void main(String[] args) {
         try {
             refuseUnknownSettings(Path.of(args[1]));
             BrokerController broker = BrokerStartup.createBrokerController(args);
-            closeReplicaPort((DefaultMessageStore) broker.getMessageStore());
+            if (broker.getBrokerConfig().isEnableControllerMode()) {
+                confineReplicaPort(broker);
+                awaitTurn(broker);
+            } else {
+                closeReplicaPort((DefaultMessageStore) broker.getMessageStore());
+            }
             BrokerStartup.start(broker);
             // The name server boots at the same time, and the broker's own next try is 10 s away.
             while (!isListed(broker)) {
                 Thread.sleep(100);
-                broker.registerBrokerAll(true, false, true);
+                // Until a controller has given it a role, it would pass for a master.
+                if (!broker.isIsolated()) {
+                    broker.registerBrokerAll(true, false, true);
+                }
             }
             Files.writeString(Path.of("listed-" + ProcessHandle.current().pid()), "");
             cleanFromTheStart((DefaultMessageStore) broker.getMessageStore());
@@ -64,15 +75,39 @@ public class Launcher {
 
     /** That port listens on every interface, asks for no password and has no setting. */
     static void closeReplicaPort(DefaultMessageStore store) throws ReflectiveOperationException, IOException {
-        Field service = DefaultMessageStore.class.getDeclaredField("haService");
-        service.setAccessible(true);
         DefaultHAService portless = new DefaultHAService() {
             // This part answers a send that waits for replicas.
             @Override public void start() { groupTransferService.start(); }
             @Override public void shutdown() { groupTransferService.shutdown(); }
         };
         portless.init(store);
-        service.set(store, portless);
+        set(DefaultMessageStore.class, "haService", store, portless);
+    }
+
+    static void confineReplicaPort(BrokerController broker) throws ReflectiveOperationException {
+        var address = new InetSocketAddress(
+            InetAddress.getLoopbackAddress(), broker.getMessageStoreConfig().getHaListenPort());
+        AutoSwitchHAService confined = new AutoSwitchHAService() {
+            @Override public void start() throws Exception {
+                set(AcceptSocketService.class, "socketAddressListen", acceptSocketService, address);
+                super.start();
+            }
+        };
+        set(DefaultMessageStore.class, "haService", broker.getMessageStore(), confined);
+        set(broker.getReplicasManager().getClass(), "haService", broker.getReplicasManager(), confined);
+    }
+
+    static void set(Class<?> type, String name, Object owner, Object value) throws ReflectiveOperationException {
+        Field field = type.getDeclaredField(name);
+        field.setAccessible(true);
+        field.set(owner, value);
+    }
+
+    /** The first broker to reach the controller is elected, and one that comes before it is up rests for 5 s. */
+    static void awaitTurn(BrokerController broker) throws InterruptedException {
+        while (!Files.exists(Path.of("turn-" + broker.getNettyServerConfig().getListenPort()))) {
+            Thread.sleep(50);
+        }
     }
 
     /** The broker deletes nothing in its first minute, which a test of retention would have to wait for. */
@@ -97,7 +132,8 @@ public class Launcher {
     static boolean isListed(BrokerController broker) throws Exception {
         try {
             var cluster = broker.getBrokerOuterAPI().getBrokerClusterInfo();
-            return cluster.getBrokerAddrTable().containsKey(broker.getBrokerConfig().getBrokerName());
+            var listed = cluster.getBrokerAddrTable().get(broker.getBrokerConfig().getBrokerName());
+            return listed != null && listed.getBrokerAddrs().containsValue(broker.getBrokerAddr());
         } catch (RemotingException notYet) {
             return false;
         }

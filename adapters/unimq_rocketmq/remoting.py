@@ -4,6 +4,7 @@ import base64
 import hmac
 import itertools
 import json
+import re
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -49,6 +50,7 @@ class Code(IntEnum):
     SEND_BATCH = 320
     GET_TOPIC = 351
     GET_GROUP = 352
+    SYNC_STATE = 1006
     POP = 200050
     CHANGE_LEASE = 200053
     BATCH_ACK = 200151
@@ -96,6 +98,10 @@ class Reply(NamedTuple):
         if self.status != Status.OK:
             raise self.error()
         return self
+
+    def json(self) -> Any:
+        # Broker IDs come as bare keys, which JSON does not allow.
+        return json.loads(re.sub(rb'([{,])(\d+):"', rb'\1"\2":"', self.ok().body))
 
 
 @dataclass(slots=True)

@@ -2,11 +2,14 @@
 
 import json
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
+from typing import ClassVar
 
 from unimq.port import Unavailable
 from unimq.testing import LocalServer, java
 from unimq.testing.ports import HOST
+from unimq.testing.server import Replication
 
 VERSION = "5.5.1"
 TLS_OPTIONS = (
@@ -33,44 +36,58 @@ class RocketMQServer(LocalServer):
     """`kill`, `restart` and `pids` concern every broker, and never the name server."""
 
     fetches_versions = True
+    replicated_as: ClassVar[Mapping[Replication, str]] = {
+        True: "unimq_rocketmq.replicated_server:ControlledServer",
+        "masters": "unimq_rocketmq.replicated_server:TwoMasters",
+    }
 
     def launch(self) -> None:
+        self.spawn_name_server({})
+        self.spawn_master()
+
+    def add_master(self, **settings: str) -> None:
+        """Start one more master under the same name server, and wait until it is listed there."""
+        self.spawn_master(**settings)
+        self.wait_until(self.ping_brokers)
+
+    def ping(self) -> None:
+        self.ping_brokers()
+        super().ping()
+
+    def ping_brokers(self) -> None:
+        # A client cannot know how many brokers to expect, so each one reports for itself.
+        if not all((self.folder / f"listed-{pid}").exists() for pid in self.pids):
+            raise Unavailable("the name server does not list every broker")
+
+    def spawn_name_server(self, config: Mapping[str, object]) -> None:
         self._jvm = java.command(HERE / "Launcher.java", *jars(self.options.version or VERSION))
         self._masters = 0
         self.url = self.make_url("rocketmq", "rocketmq+ssl")
         shutil.copy(HERE / "logback.xml", self.folder)
         if self.options.tls:
             java.convert_key(self.folder / "keyfile.pem")
-        command = self._command("namesrv", "org.apache.rocketmq.namesrv.NamesrvStartup", self.port, {})
+        command = self._command("namesrv", "org.apache.rocketmq.namesrv.NamesrvStartup", self.port, config)
         self.spawn("namesrv", command, self.port, main=False)
-        self._spawn_master()
 
-    def add_master(self) -> None:
-        """Start one more master under the same name server, and wait until it is listed there."""
-        self._spawn_master()
-        self.wait_until(self.ping)
+    def spawn_master(self, **settings: str) -> None:
+        name, port = self.name_master(), self.reserve_broker_port()
+        self.spawn(name, self.broker_command(name, port, {"brokerName": name, **settings}), port)
 
-    def ping(self) -> None:
-        # A client cannot know how many masters to expect, so each one reports for itself.
-        if not all((self.folder / f"listed-{pid}").exists() for pid in self.pids):
-            raise Unavailable("the name server does not list every broker")
-        super().ping()
-
-    def _spawn_master(self) -> None:
-        name = f"broker-{chr(ord('a') + self._masters)}"
+    def name_master(self) -> str:
         self._masters += 1
-        port = self.reserve_ports(3) + 2  # a broker also listens two below its port
-        config = {
-            "brokerName": name,
-            "namesrvAddr": f"{HOST}:{self.port}",
-            "brokerIP1": HOST,
-            "brokerIP2": HOST,
-            **self._acl(),
-            **self.settings(),
-        }
-        self.spawn(name, self._command(name, "Launcher", port, config), port)
+        return f"broker-{chr(ord('a') + self._masters - 1)}"
 
-    def _command(self, name: str, main_class: str, port: int, config: dict[str, str]) -> list[str | Path]:
+    def reserve_broker_port(self) -> int:
+        """A broker also listens two below its port, and one above it for replicas."""
+        return self.reserve_ports(4) + 2
+
+    def broker_command(self, name: str, port: int, config: Mapping[str, object]) -> list[str | Path]:
+        place = {"namesrvAddr": f"{HOST}:{self.port}", "brokerIP1": HOST, "brokerIP2": HOST}
+        return self._command(name, "Launcher", port, {**place, **config, **self._acl(), **self.settings()})
+
+    def _command(
+        self, name: str, main_class: str, port: int, config: Mapping[str, object]
+    ) -> list[str | Path]:
         home = self.folder / name
         home.mkdir()
         lines = java.properties({"bindAddress": HOST, "listenPort": port, **config})
