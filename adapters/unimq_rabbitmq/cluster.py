@@ -1,0 +1,61 @@
+"""The recipe for three throwaway RabbitMQ nodes."""
+
+import subprocess
+
+from unimq.port import Unavailable
+from unimq.testing.ports import HOST
+from unimq.testing.server import Node, ping
+from unimq_rabbitmq import quorum
+from unimq_rabbitmq.server import GUEST, RabbitMQServer
+
+_SECONDS_TO_ANSWER = 5
+
+
+class RabbitMQCluster(RabbitMQServer):
+    def launch(self) -> None:
+        self._amqp_ports = [self.port, *(self.reserve_ports() for _ in range(1, quorum.SIZE))]
+        self._distribution_ports = [self.reserve_ports() for _ in self._amqp_ports]
+        self.url = self.make_url("amqp", "amqps", GUEST, at=self._amqp_ports)
+        self._prepare()
+        # Debian has it on PATH, and conda only beside the real erl.
+        self._erl_call = (self._erlang() / "erl").resolve().with_name("erl_call")
+        nodes = [f"rabbit{index}" for index in range(quorum.SIZE)]
+        joining = quorum.joining([f"{node}@localhost" for node in nodes])
+        for index, node in enumerate(nodes):
+            ports = self._amqp_ports[index], self._distribution_ports[index]
+            self._spawn_node(f"rabbitmq{index}", node, *ports, joining if index else {})
+            if not index:
+                # Nodes that start together can each found a cluster of their own.
+                self.wait_until()
+
+    def ping(self) -> None:
+        for index in range(quorum.SIZE):
+            self.ping_node(index)
+        self.leader()
+
+    def ping_node(self, index: int) -> None:
+        quorum.check_caught_up(self._ask, index, len(self._running()))
+        ping(self.make_url("amqp", "amqps", GUEST, at=[self._amqp_ports[index]]))
+
+    def leader(self) -> Node:
+        return self.nodes[quorum.leader(self._ask, self._running())]
+
+    def _running(self) -> list[int]:
+        return [index for index, node in enumerate(self.nodes) if node.is_running]
+
+    def _ask(self, index: int, expression: str) -> str:
+        """erl_call takes milliseconds, where rabbitmqctl takes a second of CPU."""
+        address = f"{HOST}:{self._distribution_ports[index]}"
+        printing = f'io:put_chars(["answer:", begin {expression.rstrip().removesuffix(".")} end]).\n'
+        options = ["-r", "-timeout", str(_SECONDS_TO_ANSWER), "-fetch_stdout", "-no_result_term"]
+        result = subprocess.run(
+            [self._erl_call, "-address", address, *options, "-e"],
+            env=self.environment(),
+            input=printing,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+        )
+        if not result.stdout.startswith("answer:"):
+            raise Unavailable(f"node {index} is not running, or not yet. {result.stderr}".strip())
+        return result.stdout.removeprefix("answer:")
