@@ -37,7 +37,9 @@ def split_settings(settings: Mapping[str, Setting]) -> tuple[dict[str, str], str
 
 class ActiveMQServer(LocalServer):
     fetches_versions = True
-    replicated_as: ClassVar[Mapping[Replication, str]] = {True: "unimq_activemq.pair:ActiveMQPair"}
+    replicated_as: ClassVar[Mapping[Replication, str]] = {
+        True: "unimq_activemq.replicated_server:ActiveMQPair"
+    }
     #: Where Java clients connect.
     openwire_url: str
     configuration = HERE / "activemq.xml"
