@@ -30,7 +30,7 @@ services:
     image: ${UNIMQ_ACTIVEMQ_IMAGE:-apache/activemq:6.3.2}
     user: "0"
     entrypoint: ["sh", "-ec"]
-    command: ["cd \"$${ACTIVEMQ_HOME:?is not set, so this is no image of ActiveMQ Classic}\"; user=$$(stat -c %u .) group=$$(stat -c %g .); mkdir -p /opt/apache-activemq/data; chown -R $$user:$$group /opt/apache-activemq/data; exec setpriv --reuid=$$user --regid=$$group --clear-groups java -Xmx1g --add-opens=java.base/java.lang=ALL-UNNAMED --add-opens=java.base/java.net=ALL-UNNAMED --add-opens=java.base/java.security=ALL-UNNAMED --add-opens=java.base/java.util=ALL-UNNAMED --add-opens=java.base/java.util.concurrent=ALL-UNNAMED --add-opens=java.base/java.util.concurrent.atomic=ALL-UNNAMED --add-opens=java.base/sun.nio.ch=ALL-UNNAMED $$ACTIVEMQ_OPTS -jar \"$$ACTIVEMQ_HOME/bin/activemq.jar\" start xbean:file:/etc/unimq/activemq.xml"]
+    command: ["cd \"$${ACTIVEMQ_HOME:?is not set, so this is no image of ActiveMQ Classic}\"; user=$$(stat -c %u .) group=$$(stat -c %g .); mkdir -p /opt/apache-activemq/data; [ $$(stat -c %u /opt/apache-activemq/data) = $$user ] || chown -R $$user:$$group /opt/apache-activemq/data; exec setpriv --reuid=$$user --regid=$$group --clear-groups java -Xmx1g --add-opens=java.base/java.lang=ALL-UNNAMED --add-opens=java.base/java.net=ALL-UNNAMED --add-opens=java.base/java.security=ALL-UNNAMED --add-opens=java.base/java.util=ALL-UNNAMED --add-opens=java.base/java.util.concurrent=ALL-UNNAMED --add-opens=java.base/java.util.concurrent.atomic=ALL-UNNAMED --add-opens=java.base/sun.nio.ch=ALL-UNNAMED $$ACTIVEMQ_OPTS -jar \"$$ACTIVEMQ_HOME/bin/activemq.jar\" start xbean:file:/etc/unimq/activemq.xml"]
     restart: unless-stopped
     stop_grace_period: 1m
     hostname: activemq

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from xml.sax.saxutils import escape, quoteattr
 
 from unimq.testing.recipe import Container, Recipe, listens, text
@@ -9,7 +10,6 @@ from unimq.testing.server import Setting
 from unimq_activemq.server import HERE, split_settings
 
 STOMP, OPENWIRE = 61613, 61616
-CONFIG = "/etc/unimq/activemq.xml"
 DATA = "/opt/apache-activemq/data"
 # The packages of java.base that the distribution's script opens to the broker's reflection.
 OPENED = (
@@ -19,21 +19,25 @@ OPENED = (
 
 def containers(ports: Sequence[int], settings: Mapping[str, Setting]) -> list[Container]:
     return [
-        Container(
-            name="activemq",
-            user="0",
-            entry_point=["sh", "-ec"],
-            command=[_start_script()],
-            health=listens(STOMP),
-            # The image's own configuration has no STOMP connector from 6.2.6 on.
-            files={CONFIG: _configuration(settings)},
-            data=DATA,
-            ports={ports[0]: STOMP, ports[1]: OPENWIRE},
-        )
+        replace(broker("activemq", STOMP, OPENWIRE, settings), ports={ports[0]: STOMP, ports[1]: OPENWIRE})
     ]
 
 
-def _start_script() -> str:
+def broker(name: str, stomp: int, openwire: int, settings: Mapping[str, Setting]) -> Container:
+    config = f"/etc/unimq/{name}.xml"
+    return Container(
+        name=name,
+        user="0",
+        entry_point=["sh", "-ec"],
+        command=[_start_script(config)],
+        health=listens(stomp),
+        # The image's own configuration has no STOMP connector from 6.2.6 on.
+        files={config: _configuration(stomp, openwire, settings)},
+        data=DATA,
+    )
+
+
+def _start_script(config: str) -> str:
     """Not the image's scripts: they keep SIGTERM from Java, or end the container before it has stopped.
 
     Images up to 6.2.0 run as root and later ones do not, so root first hands the volume to whoever owns
@@ -44,9 +48,10 @@ def _start_script() -> str:
         'cd "${ACTIVEMQ_HOME:?is not set, so this is no image of ActiveMQ Classic}"',
         "user=$(stat -c %u .) group=$(stat -c %g .)",
         f"mkdir -p {DATA}",
-        f"chown -R $user:$group {DATA}",
+        # A standby must not walk through files that its primary may be deleting.
+        f"[ $(stat -c %u {DATA}) = $user ] || chown -R $user:$group {DATA}",
         "exec setpriv --reuid=$user --regid=$group --clear-groups java -Xmx1g "
-        f'{opens} $ACTIVEMQ_OPTS -jar "$ACTIVEMQ_HOME/bin/activemq.jar" start xbean:file:{CONFIG}',
+        f'{opens} $ACTIVEMQ_OPTS -jar "$ACTIVEMQ_HOME/bin/activemq.jar" start xbean:file:{config}',
     )
     return "; ".join(steps)
 
@@ -60,13 +65,13 @@ def _archived_repository(tag: str) -> str | None:
     return "apache/activemq-classic" if is_archived else None
 
 
-def _configuration(settings: Mapping[str, Setting]) -> str:
+def _configuration(stomp: int, openwire: int, settings: Mapping[str, Setting]) -> str:
     """The local runtime's activemq.xml, with what Launcher.java would add."""
     properties, query = split_settings(settings)
     ending = text(
         "    <transportConnectors>",
-        f'      <transportConnector name="openwire" uri={quoteattr(f"tcp://0.0.0.0:{OPENWIRE}?{query}")}/>',
-        f'      <transportConnector name="stomp" uri={quoteattr(f"stomp://0.0.0.0:{STOMP}?{query}")}/>',
+        f'      <transportConnector name="openwire" uri={quoteattr(f"tcp://0.0.0.0:{openwire}?{query}")}/>',
+        f'      <transportConnector name="stomp" uri={quoteattr(f"stomp://0.0.0.0:{stomp}?{query}")}/>',
         "    </transportConnectors>",
         "  </broker>",
         '  <bean class="org.springframework.beans.factory.config.PropertyOverrideConfigurer">',
@@ -95,6 +100,7 @@ recipe = Recipe(
     url="stomp://{address}",
     ports=[STOMP, OPENWIRE],
     containers=containers,
+    replicated_as={True: "unimq_activemq.replicated_container:recipe"},
     recommended={
         # After a compaction and a restart, crash recovery can skip confirmed messages.
         "persistenceAdapter.enableAckCompaction": False,

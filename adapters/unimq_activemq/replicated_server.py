@@ -16,6 +16,8 @@ from unimq_activemq import probes
 from unimq_activemq.server import ActiveMQServer
 
 NAMES = ("activemq-1", "activemq-2")
+#: In the log of a node that waits for the store.
+LOCKED = b" is locked"
 _FOR_FAILOVER = {
     # In milliseconds. A stock standby tries the lock every 10 s.
     "persistenceAdapter.locker.lockAcquireSleepInterval": 100,
@@ -76,4 +78,4 @@ class ActiveMQPair(ActiveMQServer):
 def _has_waited(node: LocalNode) -> bool:
     """Whether its present process has found the store locked. Only the log shows that."""
     _, begun, since = node.process.log.read_bytes().rpartition(b"Process %d begins" % node.process.pid)
-    return bool(begun) and b" is locked" in since
+    return bool(begun) and LOCKED in since

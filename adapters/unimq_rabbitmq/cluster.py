@@ -2,13 +2,10 @@
 
 import subprocess
 
-from unimq.port import Unavailable
 from unimq.testing.ports import HOST
 from unimq.testing.server import Node, ping
 from unimq_rabbitmq import quorum
 from unimq_rabbitmq.server import GUEST, RabbitMQServer
-
-_SECONDS_TO_ANSWER = 5
 
 
 class RabbitMQCluster(RabbitMQServer):
@@ -44,18 +41,13 @@ class RabbitMQCluster(RabbitMQServer):
         return [index for index, node in enumerate(self.nodes) if node.is_running]
 
     def _ask(self, index: int, expression: str) -> str:
-        """erl_call takes milliseconds, where rabbitmqctl takes a second of CPU."""
-        address = f"{HOST}:{self._distribution_ports[index]}"
-        printing = f'io:put_chars(["answer:", begin {expression.rstrip().removesuffix(".")} end]).\n'
-        options = ["-r", "-timeout", str(_SECONDS_TO_ANSWER), "-fetch_stdout", "-no_result_term"]
+        arguments, script = quorum.question(f"{HOST}:{self._distribution_ports[index]}", expression)
         result = subprocess.run(
-            [self._erl_call, "-address", address, *options, "-e"],
+            [self._erl_call, *arguments],
             env=self.environment(),
-            input=printing,
+            input=script,
             capture_output=True,
             encoding="utf-8",
             errors="replace",
         )
-        if not result.stdout.startswith("answer:"):
-            raise Unavailable(f"node {index} is not running, or not yet. {result.stderr}".strip())
-        return result.stdout.removeprefix("answer:")
+        return quorum.answer(index, result.stdout, result.stderr)

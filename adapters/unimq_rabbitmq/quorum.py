@@ -12,6 +12,7 @@ from unimq.port import Unavailable
 Ask = Callable[[int, str], str]
 
 SIZE = 3
+_SECONDS_TO_ANSWER = 5
 #: The Raft cluster that holds the names of queues and exchanges, from 4.0.
 _METADATA = "rabbit_metadata"
 
@@ -45,6 +46,19 @@ def joining(node_names: Sequence[str]) -> Mapping[str, str]:
     """The settings of each node but the first, which must be running before they start."""
     peers = {f"cluster_formation.classic_config.nodes.{n}": name for n, name in enumerate(node_names, 1)}
     return {"cluster_formation.peer_discovery_backend": "classic_config", **peers}
+
+
+def question(address: str, expression: str) -> tuple[list[str], str]:
+    """erl_call's arguments and input. It takes milliseconds, where rabbitmqctl takes a second of CPU."""
+    options = ["-r", "-timeout", str(_SECONDS_TO_ANSWER), "-fetch_stdout", "-no_result_term"]
+    printing = f'io:put_chars(["answer:", begin {expression.rstrip().removesuffix(".")} end]).\n'
+    return ["-address", address, *options, "-e"], printing
+
+
+def answer(index: int, output: str, errors: str = "") -> str:
+    if not output.startswith("answer:"):
+        raise Unavailable(f"node {index} is not running, or not yet. {errors}".strip())
+    return output.removeprefix("answer:")
 
 
 def leader(ask: Ask, running: Sequence[int]) -> int:

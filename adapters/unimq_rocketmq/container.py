@@ -9,7 +9,7 @@ from unimq.testing.server import Setting, as_text
 from unimq_rocketmq.server import HERE
 
 NAME_SERVER, BROKER = 9876, 10911
-CONFIG = "/etc/unimq/broker.conf"
+NETWORK = "rocketmq-namesrv"
 LOGBACK = "/etc/unimq/logback.xml"
 # A volume takes the owner and mode of the folder that it covers. The image has no folder for the
 # store, so a volume there would be root's, and the image's user could not write to it.
@@ -17,35 +17,38 @@ DATA = "/var/tmp"
 
 
 def containers(ports: Sequence[int], settings: Mapping[str, Setting]) -> list[Container]:
-    name_server, broker = ports
-    config = {
-        "brokerName": "broker-a",
-        "namesrvAddr": f"{HOST}:{NAME_SERVER}",
-        # Clients are sent to this address, so the inner port must be the published one.
-        "brokerIP1": HOST,
-        "brokerIP2": HOST,
-        "listenPort": broker,
-        **as_text(settings),
-    }
-    logging = {LOGBACK: (HERE / "logback.xml").read_text("utf-8")}
-    return [
-        Container(
-            name="rocketmq-namesrv",
-            command=_java("org.apache.rocketmq.namesrv.NamesrvStartup"),
-            health=listens(NAME_SERVER),
-            files=logging,
-            ports={name_server: NAME_SERVER, broker: broker},
-            main=False,
-        ),
-        Container(
-            name="rocketmq",
-            command=_java(f"org.apache.rocketmq.broker.BrokerStartup -c {CONFIG}"),
-            health=_is_listed(broker),
-            files={CONFIG: text(*java.properties(config)), **logging},
-            data=DATA,
-            network_of="rocketmq-namesrv",
-        ),
-    ]
+    return [name_server(ports, {}), broker("rocketmq", ports[1], {"brokerName": "broker-a"}, settings)]
+
+
+def name_server(ports: Sequence[int], config: Mapping[str, object]) -> Container:
+    """It publishes the brokers' ports too, as they share its network."""
+    path = "/etc/unimq/namesrv.conf"
+    return Container(
+        name=NETWORK,
+        command=_java("org.apache.rocketmq.namesrv.NamesrvStartup" + (f" -c {path}" if config else "")),
+        health=listens(NAME_SERVER),
+        files=_logging() | ({path: text(*java.properties(config))} if config else {}),
+        # Clients are sent to a broker's own address, so its inner port must be the published one.
+        ports={ports[0]: NAME_SERVER} | {port: port for port in ports[1:]},
+        main=False,
+    )
+
+
+def broker(name: str, port: int, config: Mapping[str, object], settings: Mapping[str, Setting]) -> Container:
+    path = f"/etc/unimq/{name.replace('rocketmq', 'broker')}.conf"
+    place = {"namesrvAddr": f"{HOST}:{NAME_SERVER}", "brokerIP1": HOST, "brokerIP2": HOST, "listenPort": port}
+    return Container(
+        name=name,
+        command=_java(f"org.apache.rocketmq.broker.BrokerStartup -c {path}"),
+        health=_is_listed(port),
+        files={path: text(*java.properties({**config, **place, **as_text(settings)})), **_logging()},
+        data=DATA,
+        network_of=NETWORK,
+    )
+
+
+def _logging() -> dict[str, str]:
+    return {LOGBACK: (HERE / "logback.xml").read_text("utf-8")}
 
 
 def _is_listed(port: int) -> list[str]:
@@ -73,6 +76,10 @@ recipe = Recipe(
     url="rocketmq://{address}",
     ports=[NAME_SERVER, BROKER],
     containers=containers,
+    replicated_as={
+        True: "unimq_rocketmq.replicated_container:controlled",
+        "masters": "unimq_rocketmq.replicated_container:two_masters",
+    },
     recommended={
         # A confirmed message then also survives the loss of power.
         "flushDiskType": "SYNC_FLUSH",

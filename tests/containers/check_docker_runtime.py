@@ -148,7 +148,7 @@ def test_image_without_the_program_for_its_health_check_fails_at_once(monkeypatc
 
 def test_restart_reports_a_server_that_ignores_sigterm(monkeypatch):
     change_redis(monkeypatch, command=["sh", "-c", f"redis-server {redis_container.CONFIG}; exit"])
-    monkeypatch.setattr("unimq.testing.containers.SHUTDOWN_TIMEOUT", 1)
+    monkeypatch.setattr("unimq.testing.docker_node.SHUTDOWN_TIMEOUT", 1)
     with start("redis", runtime="docker") as server:
         with pytest.raises(unimq.Unavailable, match="1 s after SIGTERM"):
             server.restart()

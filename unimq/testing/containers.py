@@ -3,15 +3,17 @@
 import atexit
 import os
 import re
-import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
+from functools import partial
 from typing import Any
 
 from docker.errors import APIError, DockerException, NotFound
+from docker.types import Mount
 from testcontainers.core.config import ConnectionMode
 from testcontainers.core.container import DockerContainer
 from testcontainers.core.docker_client import DockerClient
@@ -20,13 +22,13 @@ from unimq import Closed, ConfigError, Error, Unavailable
 from unimq.port import steady_time
 from unimq.record import new_id
 from unimq.testing import ports
+from unimq.testing.docker_node import DockerNode, engine_errors, status_of
 from unimq.testing.recipe import Container, Recipe
 from unimq.testing.server import START_TIMEOUT, Options, Server
-from unimq.testing.workspace import SHUTDOWN_TIMEOUT, log_tail
+from unimq.testing.workspace import log_tail
 
 LABEL = "unimq.server"
 PROBE_TIMEOUT = 10
-KILLED = 128 + signal.SIGKILL
 
 
 def check_engine() -> None:
@@ -50,17 +52,20 @@ def check_engine() -> None:
 
 
 class DockerServer(Server):
-    #: The port in `url`.
+    #: The first port in `url`.
     port: int
+    #: All that it publishes, in the order of the recipe's.
+    ports: Sequence[int]
 
     def __init__(self, options: Options, recipe: Recipe) -> None:
         super().__init__(options)
         self.image = options.image or (recipe.image_of(options.version) if options.version else recipe.image)
+        self.fails_over = recipe.fails_over
         self._recipe = recipe
         self._owner = os.getpid()
         self._id = new_id()
         self._resources = ExitStack()
-        self._specs: list[Container] = []
+        self._nodes: list[DockerNode] = []
         #: The Docker SDK's object for each container, by its name in the recipe.
         self.containers: dict[str, Any] = {}
 
@@ -68,52 +73,44 @@ class DockerServer(Server):
         atexit.register(self.stop)
         count = len(self._recipe.ports)
         self.port = ports.reserve(count, self._resources)
-        self.url = self._recipe.url.format(address=f"{ports.HOST}:{self.port}")
-        self._specs = [*self._recipe.containers(range(self.port, self.port + count), self.options.settings)]
+        self.ports = range(self.port, self.port + count)
+        self.url = self._recipe.url_at(self.ports)
+        specs = self._recipe.containers(self.ports, self.options.settings)
         self._start_reaper()
-        with self._engine():
-            for spec in self._specs:
-                self._run(spec)
+        with engine_errors(self.image):
+            for spec in specs:
+                self._run(spec, is_shared=any(other.data_of == spec.name for other in specs))
                 self._wait_until_healthy(spec)
-            self._wait_for_answer()
+            self._wait_until(self._ping, despite=Error)
+
+    @property
+    def nodes(self) -> Sequence[DockerNode]:
+        return self._nodes
+
+    def leader(self) -> DockerNode:
+        return self._nodes[self._recipe.leader(self)]
 
     def kill(self) -> None:
-        with self._engine():
-            for container in self._main("running", "paused"):
-                container.kill()
-                container.wait()
+        for node in self._nodes:
+            node.kill()
 
     def restart(self) -> None:
-        if not self.containers:
-            raise Closed("this server was stopped and its data is gone. Start a new one")
-        self.thaw()
-        with self._engine():
-            for container in self._main("running"):
-                container.stop(timeout=SHUTDOWN_TIMEOUT)
-                if container.wait()["StatusCode"] == KILLED:
-                    raise Unavailable(
-                        f"{self.image} still ran {SHUTDOWN_TIMEOUT} s after SIGTERM, and was killed. "
-                        "Call restart() again to start it"
-                    )
-            for spec in self._specs:
-                if spec.main:
-                    self.containers[spec.name].start()
-                    self._wait_until_healthy(spec)
-            self._wait_for_answer()
+        self._restart(self._nodes, self._ping)
 
     def freeze(self) -> None:
-        with self._engine():
-            for container in self._main("running"):
-                container.pause()
+        for node in self._nodes:
+            node.freeze()
 
     def thaw(self) -> None:
-        with self._engine():
-            for container in self._main("paused"):
-                container.unpause()
+        for node in self._nodes:
+            node.thaw()
 
     def memory(self) -> int:
-        with self._engine():
-            stats = [each.stats(stream=False)["memory_stats"] for each in self.containers.values()]
+        with engine_errors(self.image), ThreadPoolExecutor() as pool:
+            # The engine takes a second or two for each.
+            stats = [
+                *pool.map(lambda each: each.stats(stream=False)["memory_stats"], self.containers.values())
+            ]
         # The first name is cgroup v2's, and the second v1's.
         return sum(each.get("stats", {}).get(name, 0) for each in stats for name in ("anon", "total_rss"))
 
@@ -122,7 +119,9 @@ class DockerServer(Server):
             return
         atexit.unregister(self.stop)
         self.containers.clear()
-        with self._engine():
+        for node in self._nodes:
+            node.dismissed = True
+        with engine_errors(self.image):
             self._resources.close()
 
     def _start_reaper(self) -> None:
@@ -131,13 +130,18 @@ class DockerServer(Server):
         self._resources.enter_context(reaper)
         self._resources.callback(reaper.kill)
 
-    def _run(self, spec: Container) -> None:
+    def _run(self, spec: Container, is_shared: bool) -> None:
         options: dict[str, Any] = {"entrypoint": spec.entry_point, "user": spec.user}
+        if is_shared:
+            # A volume with no name goes with the last container that has it.
+            options["mounts"] = [Mount(spec.data, None)]
+        if spec.data_of:
+            options["volumes_from"] = [self.containers[spec.data_of].id]
         if spec.network_of:
             options["network_mode"] = f"container:{self.containers[spec.network_of].id}"
         container = DockerContainer(self.image, labels={LABEL: self._id}, **options)
         self._resources.callback(_remove, container)
-        container.with_command(list(spec.command))
+        container.with_command(list(spec.command)).with_envs(**spec.environment)
         # Not with_bind_ports, which takes no address and would publish on every interface.
         bindings: dict[str, Any] = {str(inner): (ports.HOST, outer) for outer, inner in spec.ports.items()}
         container.ports.update(bindings)
@@ -145,10 +149,37 @@ class DockerServer(Server):
             container.with_copy_into_container(text.encode(), path)
         self.containers[spec.name] = container.start().get_wrapped_container()
         self.launched_at = self.launched_at or steady_time()
+        if spec.main:
+            self._nodes.append(DockerNode(spec, self.containers[spec.name], self.image, self._restart_node))
 
-    def _main(self, *statuses: str) -> list[Any]:
-        main = [self.containers[spec.name] for spec in self._specs if spec.main and self.containers]
-        return [container for container in main if _status(container) in statuses]
+    def _restart_node(self, node: DockerNode) -> None:
+        self._restart([node], partial(self._ping_node, self._nodes.index(node)))
+
+    def _restart(self, nodes: Sequence[DockerNode], check: Callable[[], None]) -> None:
+        """All at once, since a node may not serve until it has found the others."""
+        if not self.containers:
+            raise Closed("this server was stopped and its data is gone. Start a new one")
+        with engine_errors(self.image):
+            with ThreadPoolExecutor(len(nodes)) as pool:
+                list(pool.map(DockerNode.terminate, nodes))
+            for node in nodes:
+                node.relaunch()
+            for node in nodes:
+                self._wait_until_healthy(node.spec)
+            self._wait_until(check, despite=Error)
+
+    def _ping(self) -> None:
+        if self._recipe.ping_node:
+            for index in range(len(self._nodes)):
+                self._recipe.ping_node(self, index)
+            self.leader()
+        self._recipe.ping(self.url)
+
+    def _ping_node(self, index: int) -> None:
+        if self._recipe.ping_node:
+            self._recipe.ping_node(self, index)
+        else:
+            self._recipe.ping(self.url)
 
     def _wait_until_healthy(self, spec: Container) -> None:
         """Asked from the inside, because the engine's proxy accepts connections before the server does."""
@@ -167,14 +198,12 @@ class DockerServer(Server):
 
         self._wait_until(check, despite=Unavailable)
 
-    def _wait_for_answer(self) -> None:
-        self._wait_until(lambda: self._recipe.ping(self.url), despite=Error)
-
     def _wait_until(self, check: Callable[[], None], despite: type[Error]) -> None:
         deadline = steady_time() + START_TIMEOUT
         while True:
+            dismissed = {node.spec.name for node in self._nodes if node.dismissed}
             for name, container in self.containers.items():
-                if _status(container) == "exited":
+                if name not in dismissed and status_of(container) == "exited":
                     status = container.attrs["State"]["ExitCode"]
                     raise self._failure(f"{name} ended with status {status}", name)
             try:
@@ -188,21 +217,6 @@ class DockerServer(Server):
     def _failure(self, summary: str, *names: str) -> Unavailable:
         logs = (log_tail(f"{name}'s log", self.containers[name].logs()) for name in names)
         return Unavailable(f"{summary}. " + "\n".join(logs))
-
-    @contextmanager
-    def _engine(self) -> Iterator[None]:
-        try:
-            yield
-        except (DockerException, OSError) as error:
-            raise Unavailable(
-                f"Docker failed with the image {self.image}: {error}. "
-                "Check the engine and the image's name, or set UNIMQ_RUNTIME=local"
-            ) from None
-
-
-def _status(container: Any) -> str:
-    container.reload()
-    return str(container.status)
 
 
 def _remove(container: DockerContainer) -> None:

@@ -5,6 +5,7 @@ import re
 
 from unimq import ConfigError, Unsupported
 from unimq.adapter import adapters, load
+from unimq.testing.recipe import Recipe
 from unimq.testing.server import Options, Replication, Server
 
 CONTAINERS = "unimq.testing.containers"
@@ -63,14 +64,19 @@ def _replicated_as(name: str, server: type[Server], replication: Replication) ->
     return server.replicated_as[replication]
 
 
-def _in_docker(name: str, options: Options, recipe: str | None, requirement: str) -> Server:
+def _in_docker(name: str, options: Options, reference: str | None, requirement: str) -> Server:
     remedy = "Pass runtime='local', or leave the runtime unset"
-    if not recipe:
+    if not reference:
         raise Unsupported(f"the adapter {name!r} has no recipe for the docker runtime. {remedy}")
-    if options.replicated:
-        raise Unsupported(f"the docker runtime cannot replicate {name}. {remedy}")
     if options.credentials or options.tls:
         raise Unsupported(f"the docker runtime takes no credentials or TLS. {remedy}")
+    recipe: Recipe = load(reference, requirement)
+    if options.replicated:
+        if options.replicated not in recipe.replicated_as:
+            raise Unsupported(
+                f"the docker runtime cannot run {name} with replicated={options.replicated!r}. {remedy}"
+            )
+        recipe = load(recipe.replicated_as[options.replicated], requirement)
     load(f"{CONTAINERS}:check_engine", "unimq[testing]")()
-    server: Server = load(f"{CONTAINERS}:DockerServer", "unimq[testing]")(options, load(recipe, requirement))
+    server: Server = load(f"{CONTAINERS}:DockerServer", "unimq[testing]")(options, recipe)
     return server

@@ -65,7 +65,7 @@ class Server(Node):
     #: For each value of `replicated` that it takes, the server that is started instead, as "module:Class".
     replicated_as: ClassVar[Mapping[Replication, str]] = {}
     #: False if each node has messages of its own, which wait while it is away.
-    fails_over: ClassVar[bool] = True
+    fails_over: bool = True
     url: str
     #: When its first process began, after any download, by `time.monotonic`.
     launched_at = 0.0
