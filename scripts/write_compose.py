@@ -60,7 +60,7 @@ def service(part: Part, container: Container) -> Iterator[str]:
     if container.user:
         yield f"    user: {json.dumps(container.user)}"
     if container.environment:
-        yield f"    environment: {words([f'{name}={value}' for name, value in container.environment.items()])}"
+        yield f"    environment: {words([*map('='.join, container.environment.items())])}"
     if container.entry_point:
         yield f"    entrypoint: {words(container.entry_point)}"
     yield f"    command: {words(container.command)}"

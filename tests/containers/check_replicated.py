@@ -1,4 +1,4 @@
-"""Replicated servers in the docker runtime. These need an engine, so only scripts/test-containers has them."""
+"""Replicated servers in the docker runtime. Only scripts/test-containers collects these."""
 
 from contextlib import closing, suppress
 
