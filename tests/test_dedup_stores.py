@@ -36,7 +36,7 @@ def test_a_full_redis_takes_no_new_claim_but_renews_and_remembers():
     with start("redis") as server, closing(open_store(server.url, 2)) as store:
         store.claim([(b"held", "me")], 60)
         store.finish(b"done", 60)
-        store._call("CONFIG", "SET", "maxmemory", 1)
+        store._nodes.call("CONFIG", "SET", "maxmemory", 1)
         claims = [(b"held", "me"), (b"held", "you"), (b"done", "me")]
         assert store.claim(claims, 60) == [MINE, BUSY, DONE]
         with pytest.raises(unimq.Refused, match="maxmemory"):
@@ -88,7 +88,7 @@ def test_every_connection_that_was_dropped_while_idle_is_opened_again():
 
     with start("redis") as server, closing(open_store(server.url, 2)) as store:
         all_at_once(store)
-        idle = [store._client._kept, *store._client._pool._available_connections]
+        idle = [store._nodes._client._kept, *store._nodes._client._pool._available_connections]
         assert len(idle) > 1
         for connection in idle:
             connection._sock.shutdown(socket.SHUT_WR)

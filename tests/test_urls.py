@@ -161,7 +161,7 @@ def test_what_another_client_takes_is_answered_with_what_to_write(pasted, shown)
         ("UNIMQ_DEDUP_URL='redis://a;b'", "one host"),
         ("rediss://a?ssl_cert_reqs=none", "write cafile=FILE&check_hostname=false"),
         ("redis://a?ssl_ca_certs=x", "needs the TLS scheme"),
-        ("amqp://a", "Known: memory, redis, rediss"),
+        ("amqp://a", "Known: memory, redis, redis.cluster, redis.sentinel, rediss"),
         ("redis://a,b", "one host"),
         ("redis://a/first", "database number"),
         ("redis://a?heartbeat=1", "Known: lease"),

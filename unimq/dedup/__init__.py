@@ -24,9 +24,11 @@ class StorePlugin(Plugin):
 
 MEMORY = StorePlugin(schemes={"memory": 0}, store="unimq.dedup.memory:MemoryStore", requirement="unimq")
 REDIS = StorePlugin(
-    schemes={"redis": 6379},
-    tls_schemes={"rediss": 6379},
+    schemes={"redis": 6379, "redis+sentinel": 26379, "redis+cluster": 6379},
+    tls_schemes={"rediss": 6379, "rediss+sentinel": 26379, "rediss+cluster": 6379},
     takes_path=True,
+    takes_several_hosts=True,
+    options={"sentinel_username": str, "sentinel_password": str},
     store="unimq.dedup.redis:RedisStore",
     requirement="unimq[redis]",
 )

@@ -6,17 +6,25 @@ has no connection open: a process that holds the GIL cannot renew a lease, but i
 
 import math
 import os
+from collections import deque
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import ClassVar
 from weakref import WeakSet
 
 from unimq.dedup import redis_checks
 from unimq.dedup.redis_client import RedisClient
-from unimq.dedup.store import ANY_BODY, ClaimState, Store
+from unimq.dedup.redis_cluster import Cluster
+from unimq.dedup.redis_nodes import Nodes, Single
+from unimq.dedup.redis_sentinel import Sentinel
+from unimq.dedup.store import ANY_BODY, WITNESS, ClaimState, Store
 from unimq.diagnostics import Finding
-from unimq.port import Endpoint, Refused
+from unimq.port import ConfigError, Deadline, Endpoint, Refused, steady_time
 
 _STATES = tuple(ClaimState)
+_FORMS: dict[str, type[Nodes]] = {"": Single, "sentinel": Sentinel, "cluster": Cluster}
+#: How many of its latest marks a client writes again after a failover.
+_REWRITTEN = 10_000
 GRACE_MS = 300_000
 _CLAIM = """
 local function is_abandoned(key, holder)
@@ -50,29 +58,56 @@ _RELEASE = """
 for i, key in ipairs(KEYS) do
     if redis.call('GET', key) == ARGV[i] then redis.call('DEL', key) end
 end
+return {}
 """
+
+
+def _ms(seconds: float) -> int:
+    return math.ceil(seconds * 1000)
 
 
 class RedisStore(Store):
     remedy: ClassVar[str] = (
         "Check the dedup URL. It must name a primary with free memory, "
-        "whose user may run PING, INFO, EVAL, GET, SET, PEXPIRE, PTTL, DEL, SUBSCRIBE and PUBSUB on uq:*"
+        "whose user may run PING, INFO, EVAL, GET, SET, PEXPIRE, PTTL, DEL, SUBSCRIBE and PUBSUB on uq:*, "
+        "and on a Cluster also EVALSHA, ASKING and CLUSTER SLOTS"
     )
 
     def __init__(self, endpoints: Sequence[Endpoint], timeout: float) -> None:
         super().__init__(endpoints, timeout)
-        [endpoint] = endpoints
-        self._client = RedisClient(endpoint, timeout)
-        self._call = self._client.call
-        self._presence = RedisClient(endpoint, timeout)
+        form = _FORMS[endpoints[0].scheme.partition("+")[2]]
+        if form is not Sentinel and any(name.startswith("sentinel_") for name in endpoints[0].options):
+            raise ConfigError("sentinel_username and sentinel_password need a redis+sentinel:// URL")
+        self._nodes = form(endpoints, timeout)
+        #: For each master, the connection that shows that this client is there.
+        self._presence: dict[RedisClient, RedisClient] = {}
         #: Its user may not show that it is there, so its claims have no grace. Their owners end in "!".
         self._unseen = False
+        self._evictions: dict[RedisClient, int] = {}
+        #: Each key with its mark, and until when it counts.
+        self._latest: deque[tuple[bytes, int, float]] = deque(maxlen=_REWRITTEN)
+        self._failovers_mended = 0
+        #: After a failover, the holders of claims need a while to show the new master that they are there.
+        self._truce = Deadline(0)
 
     def claim(self, claims: Sequence[tuple[bytes, str]], lease: float) -> list[ClaimState]:
+        self._mend()
         keys, owners = self._split(claims)
-        life = math.ceil(lease * 1000) + (0 if self._unseen else GRACE_MS)
-        answers = self._call("EVAL", _CLAIM, len(keys), *keys, life, GRACE_MS, *owners)
+        life = _ms(lease) + (0 if self._unseen else GRACE_MS)
+        answers = self._nodes.run(_CLAIM, keys, (life, 0 if self._truce.left else GRACE_MS), owners)
         return [_STATES[answer] for answer in answers]
+
+    def _mend(self) -> None:
+        """Redis copies a write after it has confirmed it, so a new master may lack the latest marks."""
+        if (failovers := self._nodes.follow()) == self._failovers_mended:
+            return
+        self._truce.reset(self.endpoints[0].options["lease"])
+        now = steady_time()
+        lasting = [(key, mark, until - now) for key, mark, until in self._latest.copy() if until > now]
+        # A full Redis refuses them, but must still tell what is done.
+        with suppress(Refused):
+            self._nodes.call_each([("SET", key, mark, "PX", _ms(life)) for key, mark, life in lasting])
+        self._failovers_mended = failovers
 
     def _split(self, claims: Sequence[tuple[bytes, str]]) -> tuple[list[bytes], list[str]]:
         suffix = "!" if self._unseen else ""
@@ -82,10 +117,14 @@ class RedisStore(Store):
         self.remember(key, ANY_BODY, window)
 
     def remember(self, key: bytes, mark: int, window: float) -> None:
-        self._call(b"SET", key, b"%d" % mark, b"PX", b"%d" % math.ceil(window * 1000))
+        # A witness that was written again would hide the loss of older marks.
+        if self._nodes.fails_over and not key.startswith(WITNESS):
+            self._latest.append((key, mark, steady_time() + window))
+        self._nodes.call(b"SET", key, b"%d" % mark, b"PX", b"%d" % _ms(window))
 
     def marks(self, keys: Sequence[bytes]) -> list[int | None]:
-        values = self._call("EVAL", _GET_ALL, len(keys), *keys)
+        self._mend()
+        values = self._nodes.run(_GET_ALL, keys)
         return [int(value) if value and value.isdigit() else None for value in values]
 
     def attend(self, client: str) -> None:
@@ -93,31 +132,46 @@ class RedisStore(Store):
             return
         try:
             if self not in _attending:
-                self._call("PTTL", "uq:probe")
-            # Subscribing again is a ping too, and a connection that was lost is opened anew.
-            self._presence.call("SUBSCRIBE", f"uq:{client}")
+                self._nodes.call("PTTL", b"uq:probe")
+            self._nodes.ask_masters(lambda master: self._subscribe(master, f"uq:{client}"))
         except Refused:
             # Only at first, as its claims would otherwise get another owner's name.
             self._unseen = self not in _attending
             raise
         _attending.add(self)
 
+    def _subscribe(self, master: RedisClient, channel: str) -> None:
+        if master not in self._presence:
+            self._presence[master] = RedisClient(master.endpoint, self.timeout)
+        # Subscribing again is a ping too, and a connection that was lost is opened anew.
+        self._presence[master].call("SUBSCRIBE", channel)
+
+    def witnesses(self, client: str) -> list[bytes]:
+        [key] = super().witnesses(client)
+        return self._nodes.spread(key)
+
     def evicted(self) -> int:
-        return int(redis_checks.info(self._call("INFO", "stats")).get("evicted_keys", 0))
+        for master, stats in self._nodes.ask_masters(lambda master: master.call("INFO", "stats")).items():
+            self._evictions[master] = int(redis_checks.info(stats).get("evicted_keys", 0))
+        return sum(self._evictions.values())
 
     def release(self, claims: Sequence[tuple[bytes, str]]) -> None:
         keys, owners = self._split(claims)
-        self._call("EVAL", _RELEASE, len(keys), *keys, *owners)
+        self._nodes.run(_RELEASE, keys, (), owners)
 
     def ping(self) -> None:
-        self._call("PING")
+        self._nodes.ping()
 
     def checks(self) -> Iterable[Finding]:
-        return redis_checks.checks(self._call)
+        return redis_checks.checks(self._nodes.ask_masters(lambda master: master).popitem()[0].call)
 
     def close(self) -> None:
-        self._client.close()
-        self._presence.close()
+        self._nodes.close()
+        self._leave()
+
+    def _leave(self) -> None:
+        for presence in self._presence.copy().values():
+            presence.close()
 
 
 _attending: WeakSet[RedisStore] = WeakSet()
@@ -126,7 +180,7 @@ _attending: WeakSet[RedisStore] = WeakSet()
 def _leave_to_the_parent() -> None:
     """A child's copy of the socket would keep a dead parent's claims."""
     for store in _attending:
-        store._presence.close()  # noqa: SLF001
+        store._leave()  # noqa: SLF001
     _attending.clear()
 
 

@@ -1,10 +1,10 @@
-"""Reaching a Redis server, and classifying its errors."""
+"""Reaching one Redis server, and classifying its errors."""
 
 import socket
 import ssl
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import hiredis
@@ -13,21 +13,59 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from unimq import net
+from unimq._model.errors import Error
 from unimq._model.patching import check_patching
-from unimq.port import ConfigError, Endpoint, Refused, Unavailable
+from unimq.port import Endpoint, Refused, Unavailable
+
+Command = tuple[Any, ...]
 
 
-def _exchange(connection: Any, command: tuple[Any, ...], may_repeat: bool = True) -> Any:
+class Declined(Refused):
+    """Redis has answered with an error. `answer` tells whether another node would take the command."""
+
+    answer: redis.ResponseError
+
+
+def _one(connection: Any, command: Command) -> Any:
+    connection.send_packed_command([hiredis.pack_command(command)], check_health=False)
+    return connection.read_response()
+
+
+def _many(connection: Any, commands: Sequence[Command]) -> list[Any]:
+    connection.send_packed_command([b"".join(map(hiredis.pack_command, commands))], check_health=False)
+    answers = []
+    for _ in commands:
+        try:
+            answers.append(connection.read_response())
+        except redis.ResponseError as error:
+            answers.append(error)
+    return answers
+
+
+def _exchange(connection: Any, talk: Callable[[Any, Any], Any], what: Any, may_repeat: bool = True) -> Any:
     try:
-        connection.send_packed_command([hiredis.pack_command(command)], check_health=False)
-        return connection.read_response()
+        return talk(connection, what)
     except BaseException as error:
-        # After Ctrl-C between the two, the next caller would be given this command's answer.
+        # After Ctrl-C between sending and reading, the next caller would be given this command's answer.
         connection.disconnect()
         if not (may_repeat and isinstance(error, redis.ConnectionError)):
             raise
     # Redis or a proxy may have dropped it while it was idle. Every command here is safe to repeat.
-    return _exchange(connection, command, may_repeat=False)
+    return _exchange(connection, talk, what, may_repeat=False)
+
+
+def classify(name: str, error: BaseException) -> Error:
+    # Redis quotes the arguments of a command that it does not know, which may be AUTH.
+    text = str(error).partition(", with args beginning")[0]
+    if isinstance(error, redis.AuthenticationError | redis.exceptions.NoPermissionError):
+        return Refused(f"{name} refused the user name or password: {text}")
+    if isinstance(error, redis.ResponseError):
+        declined = Declined(f"{name} said no: {text}")
+        declined.answer = error
+        return declined
+    if isinstance(error.__context__, ssl.SSLError):
+        return net.classify(name, error.__context__)
+    return Unavailable(f"no answer from {name}: {text}")
 
 
 class _TlsConnection(redis.Connection):
@@ -47,9 +85,7 @@ class _TlsConnection(redis.Connection):
 class RedisClient:
     """Many threads call it at once."""
 
-    def __init__(self, endpoint: Endpoint, timeout: float) -> None:
-        if endpoint.path and not endpoint.path.isdecimal():
-            raise ConfigError("the path of a Redis URL must be a database number")
+    def __init__(self, endpoint: Endpoint, timeout: float, role: str = "Redis") -> None:
         check_patching("socket")
         settings: dict[str, Any] = {
             "host": endpoint.host,
@@ -64,7 +100,8 @@ class RedisClient:
         }
         if endpoint.tls:
             settings["make_context"] = endpoint.renew_tls
-        self._name = f"Redis at {endpoint}"
+        self.endpoint = endpoint
+        self.name = f"{role} at {endpoint}"
         kind = _TlsConnection if endpoint.tls else redis.Connection
         # Each handler thread may need one at the same moment.
         self._pool: Any = redis.ConnectionPool(kind, sys.maxsize, **settings)
@@ -81,24 +118,30 @@ class RedisClient:
             self._keeping.release()
         self._pool.disconnect(inuse_connections=False)
 
+    def as_redis(self) -> redis.Redis:
+        """redis-py's client, on the same connections."""
+        return redis.Redis(connection_pool=self._pool)
+
     def call(self, *command: object) -> Any:
+        return self._borrow(_one, command)
+
+    def call_many(self, commands: Sequence[Command]) -> list[Any]:
+        """In one round trip. The answer to a command that Redis declines is a `redis.ResponseError`."""
+        answers: list[Any] = self._borrow(_many, commands)
+        return answers
+
+    def _borrow(self, talk: Callable[[Any, Any], Any], what: Any) -> Any:
         try:
             if self._keeping.acquire(False):
                 try:
                     self._kept = self._kept or self._pool.get_connection()
-                    return _exchange(self._kept, command)
+                    return _exchange(self._kept, talk, what)
                 finally:
                     self._keeping.release()
             connection = self._pool.get_connection()
             try:
-                return _exchange(connection, command)
+                return _exchange(connection, talk, what)
             finally:
                 self._pool.release(connection)
-        except (redis.AuthenticationError, redis.exceptions.NoPermissionError) as error:
-            raise Refused(f"{self._name} refused the user name or password: {error}") from None
-        except redis.ResponseError as error:
-            raise Refused(f"{self._name} said no: {error}") from None
         except (redis.RedisError, OSError, ValueError) as error:
-            if isinstance(error.__context__, ssl.SSLError):
-                raise net.classify(self._name, error.__context__) from None
-            raise Unavailable(f"no answer from {self._name}: {error}") from None
+            raise classify(self.name, error) from None

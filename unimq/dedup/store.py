@@ -10,6 +10,8 @@ from unimq.port import Endpoint
 
 #: The mark of a key that was finished with no word of its body.
 ANY_BODY = 1
+#: How the keys of `Store.witnesses` begin.
+WITNESS = b"uq:witness:"
 
 
 class ClaimState(IntEnum):
@@ -48,7 +50,7 @@ class Store(ABC):
 
     @abstractmethod
     def ping(self) -> None:
-        """Make a round trip."""
+        """Make a round trip to wherever marks are written."""
 
     @abstractmethod
     def close(self) -> None:
@@ -71,6 +73,10 @@ class Store(ABC):
         The store may then keep the claims of the owners `client-N` beyond their leases, up to some bound.
         """
         return
+
+    def witnesses(self, client: str) -> list[bytes]:
+        """Keys by which this client notices a loss: one in each part of the store that can be lost alone."""
+        return [WITNESS + client.encode()]
 
     def evicted(self) -> int:
         """How many keys the store has thrown away early so far."""

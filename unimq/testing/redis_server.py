@@ -32,7 +32,7 @@ def ask_redis(url: str, *command: object, **options: str) -> Any:
             url, socket_timeout=2, retry=retry, protocol=2, decode_responses=True, **options
         ) as client:
             client.response_callbacks.clear()
-            return client.execute_command(*command)  # type: ignore[no-untyped-call]
+            return client.execute_command(*command)
     except redis.RedisError as error:
         raise Unavailable(str(error)) from None
 
