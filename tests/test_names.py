@@ -32,6 +32,7 @@ def on_rabbitmq(address):
         return [("exchange", rabbitmq.exchange(address))]
     queues = [rabbitmq.queue(address), rabbitmq.queue(address.dead_letters)]
     queues += [rabbitmq.wait_queue(address, wait) for wait in (rabbitmq.WAITS[0], rabbitmq.WAITS[-1])]
+    queues += [*rabbitmq.park_queues(address, rabbitmq.RETRY).values(), rabbitmq.keeper_queue(address)]
     return [("queue", name) for name in (*queues, *map(rabbitmq.scratch_queue, queues))]
 
 
@@ -94,12 +95,12 @@ def remaining(waits_ms):
     return st.integers(1, MAX_DELAY * 1000) | near_a_wait.filter(lambda ms: ms > 0)
 
 
-@given(remaining(rabbitmq.WAITS))
+@given(remaining(rabbitmq.PARKS))
 @example(1)
-@example(749)
-def test_a_rabbitmq_wait_is_at_most_250_ms_late_and_covers_half_of_what_remains(ms):
-    assert rabbitmq.wait_for(ms) in rabbitmq.WAITS
-    assert ms / 2 <= rabbitmq.wait_for(ms) <= ms + 250
+@example(MAX_DELAY * 1000)
+def test_a_rabbitmq_stay_is_at_most_250_ms_late_and_covers_an_eighth_of_what_remains(ms):
+    assert rabbitmq.park_for(ms) in rabbitmq.PARKS
+    assert ms / 8 <= rabbitmq.park_for(ms) <= max(ms, 250)
 
 
 @given(remaining(rabbitmq.WAITS))

@@ -145,6 +145,9 @@ class Connection(ABC):
     The first nine methods are required, and the rest are optional.
     """
 
+    #: Why messages that are due do not reach the subscription, though `fetch` works. `health()` shows it.
+    problem: str | None = None
+
     def __init__(self, endpoint: Endpoint, deadline: Deadline) -> None:
         self.endpoint = endpoint
         self.deadline = deadline

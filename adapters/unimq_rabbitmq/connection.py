@@ -14,6 +14,7 @@ from unimq.port import (
     Delivery,
     Depth,
     Endpoint,
+    Error,
     Loss,
     Missing,
     Refused,
@@ -23,6 +24,8 @@ from unimq.port import (
 )
 from unimq.record import Record
 from unimq_rabbitmq import dropped, names, notes, topology, waiting
+from unimq_rabbitmq.aside import Aside
+from unimq_rabbitmq.keeper import Keeper
 from unimq_rabbitmq.locks import turn_at
 from unimq_rabbitmq.reader import WIDEST, Reader
 from unimq_rabbitmq.sender import Sender
@@ -40,6 +43,8 @@ class RabbitMQConnection(Connection):
         self._sender = Sender(self.session)
         self._drops: dropped.Watch | None = None
         self._subscription: tuple[Address, Reader] | None = None
+        self._aside = Aside(endpoint, self.session)
+        self._keepers: list[Keeper] = []
         self._bound_at = steady_time()
 
     def open(self) -> None:
@@ -66,7 +71,18 @@ class RabbitMQConnection(Connection):
             # One may be a peek, which holds what it looks at.
             with turn_at(self.session, address):
                 ready = self.session.ready(names.queue(address))
+        elif not (address.dead or consumers) and self._send_due_retries(address):
+            ready = self.session.ready(names.queue(address))
         return Depth(ready, "at most" if wanted else "exactly")
+
+    def _send_due_retries(self, address: Address) -> bool:
+        """A user who may only count, or an alarm, must not stop the count."""
+        try:
+            return waiting.send_due_retries(self.session, address, self._aside)
+        except Error:
+            return True
+        finally:
+            self._aside.finish()
 
     def browse(self, address: Address, limit: int) -> list[Record]:
         if not (count := self.count(address, None)):
@@ -104,7 +120,7 @@ class RabbitMQConnection(Connection):
     def take_waiting(self, address: Address, take: TakeWaiting) -> int:
         if address.kind == "group":
             waiting.take_share(self.session, address, take, self._sender)
-        waiting.take_own(self.session, address, take)
+        waiting.take_own(self.session, address, take, self._sender)
         return self.session.census(names.queue(address))[1]
 
     def tally(self, address: Address, token: str) -> int:
@@ -139,6 +155,21 @@ class RabbitMQConnection(Connection):
         reader = Reader(self.session, queue)
         reader.widen(ORDERED_WINDOW if address.ordered and not address.dead else prefetch)
         self._subscription = address, reader
+        if not address.dead:
+            own = [] if address.kind == "broadcast" else [address]
+            topic = [] if address.kind == "queue" else [Address("topic", address.name)]
+            patience = self.endpoint.patience
+            self._keepers = [Keeper(self.session, each, self._aside, patience) for each in own + topic]
+            self._keep()
+
+    def _keep(self) -> float:
+        """Let the keepers work. Returns for how many seconds they need not."""
+        quiet_for, problem = self._aside.tend(), None
+        for keeper in self._keepers:
+            quiet_for, problem = min(quiet_for, keeper.work()), problem or keeper.problem
+        self.problem = problem
+        # One may have got something while another waited for the broker.
+        return 0 if any(keeper.has_news for keeper in self._keepers) else quiet_for
 
     def fetch(self, prefetch: int, timeout: float) -> list[Delivery]:
         assert self._subscription
@@ -153,6 +184,7 @@ class RabbitMQConnection(Connection):
                     topology.bind(self.session, address, reader.queue)
         if self._drops:
             self._drops.look()
+        timeout = min(timeout, self._keep())
         deliveries = reader.fetch(0 if self._drops and self._drops.found else timeout)
         if reader.taken_by:
             moved = {tag for tag, groups in reader.taken_by.items() if address.group in groups}
@@ -188,8 +220,12 @@ class RabbitMQConnection(Connection):
         if self._subscription:
             with suppress(Missing):
                 self._subscription[1].close()
+        for keeper in self._keepers:
+            keeper.resign()
+        self._aside.finish()
         self.session.finish()
 
     def close(self) -> None:
-        self._subscription = None
+        self._subscription, self._keepers = None, []
+        self._aside.close()
         self.session.close()

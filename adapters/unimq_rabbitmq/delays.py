@@ -1,61 +1,60 @@
 """Holding a message in the broker until it is due, with no help from a consumer.
 
-A queue has one TTL, so a delay is a sum of powers of two. A message goes through a "hop" queue for each but
-the last, and then through a wait queue. After each hop a headers exchange reads where it goes next.
+A queue has one TTL, so a delay is a sum of powers of two. A message goes through a "hop" queue for each,
+and then through the exit queue. After each hop a headers exchange reads where it goes next.
+
+The process that moves it on can stall in the broker, and `keeper` makes up for that.
 """
 
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import pairwise, starmap
 from typing import Any, NamedTuple
 
 from unimq.port import Address, Deadline, Refused
 from unimq.record import now_ms
 from unimq_rabbitmq import names, topology
+from unimq_rabbitmq.parking import SPARE_KEPT_MS
 from unimq_rabbitmq.session import Session
 
 #: Only a route's first queue shows by itself that someone has deleted it.
 _TRUSTED_FOR = 30.0
 _MOST_STALE = 0.5
 _DETOUR_MS = 1000
+#: A receipt outlives its spare, or that would be taken for a message that has not arrived.
+_RECEIPTS = topology.DISCARDING | {"x-message-ttl": SPARE_KEPT_MS + 600_000}
 
 
 class Route(NamedTuple):
-    #: The default exchange if the message needs only one queue, and not its routing key.
-    exchange: str
     first_queue: str
-    headers: dict[str, str]
+    headers: dict[str, Any]
 
 
 class _Step(NamedTuple):
     #: The hop that the message comes from, or 0 for its publisher.
     after_ms: int
+    #: The hop that it goes to, or 0 for the exit.
     wait_ms: int
-    is_last: bool
 
     @property
     def header(self) -> dict[str, str]:
-        return {f"{names.AFTER}{self.after_ms}": f"{'wait' if self.is_last else 'hop'}.{self.wait_ms}"}
+        return {f"{names.AFTER}{self.after_ms}": f"hop.{self.wait_ms}" if self.wait_ms else "exit"}
 
     def queue(self, address: Address) -> str:
-        return (names.wait_queue if self.is_last else names.hop)(address, self.wait_ms)
-
-    def needs_exchange(self, address: Address) -> bool:
-        return address.kind == "topic" or bool(self.after_ms) or not self.is_last
+        return names.hop(address, self.wait_ms) if self.wait_ms else names.exit_queue(address)
 
 
-def _steps(address: Address, remaining_ms: int) -> tuple[_Step, ...]:
-    # Only unimq reads a group's queue, and it sends an early message back for what remains.
-    waits = [names.wait_for(remaining_ms)] if address.kind == "group" else names.waits_for(remaining_ms)
-    return tuple(
-        _Step(after, wait, wait == waits[-1]) for after, wait in zip([0, *waits], waits, strict=False)
-    )
+def _steps(remaining_ms: int) -> tuple[_Step, ...]:
+    return tuple(starmap(_Step, pairwise([0, *names.waits_for(remaining_ms), 0])))
 
 
 def _route(address: Address, steps: Sequence[_Step]) -> Route:
-    if not steps[0].needs_exchange(address):
-        return Route("", steps[0].queue(address), {})
-    headers = {name: value for step in steps for name, value in step.header.items()}
-    return Route(names.hop(address, 0), steps[0].queue(address), headers)
+    headers: dict[str, Any] = {name: value for step in steps for name, value in step.header.items()}
+    if address.kind != "topic":
+        # A second routing key for the default exchange. A binding would not outlive the queue, and a
+        # message that reached only the receipts would be lost.
+        headers["BCC"] = [names.receipt_queue(address)]
+    return Route(steps[0].queue(address), headers)
 
 
 class Routes:
@@ -78,7 +77,7 @@ class Routes:
         checked: set[_Step] = set()
         while True:
             fresh, now = Deadline(_MOST_STALE), now_ms()
-            plans = {due: _steps(address, max(due - now, 1)) for due in set(dues)}
+            plans = {due: _steps(max(due - now, 1)) for due in set(dues)}
             needed = {step for steps in plans.values() for step in steps}
             if needed <= declared:
                 break
@@ -87,8 +86,7 @@ class Routes:
                 declared.clear()
             if address.kind == "topic" and not declared:
                 _declare_way_out(self._session, address)
-            if any(step.needs_exchange(address) for step in new):
-                topology.save_bindings(self._session, names.hop(address, 0))
+            topology.save_bindings(self._session, names.hop(address, 0))
             checked |= new
             declared |= checked
             # The time that declaring took is added to each delay, unless we plan again.
@@ -100,38 +98,30 @@ class Routes:
 
 def _declare(session: Session, address: Address, steps: set[_Step]) -> bool:
     """Whether a queue had to be created."""
-    linked = [step for step in steps if step.needs_exchange(address)]
-    for ms in {step.after_ms for step in linked} | {step.wait_ms for step in linked if not step.is_last}:
+    for ms in {step.after_ms for step in steps} | {step.wait_ms for step in steps}:
         topology.ensure_exchange(session, names.hop(address, ms), "headers")
-    created = topology.create_missing(
-        session, {step.queue(address): _arguments(address, step) for step in steps}
-    )
-    for step in linked:
+    hops = {names.hop(address, step.wait_ms): step.wait_ms for step in steps if step.wait_ms}
+    queues = {name: _holding(wait_ms, name) for name, wait_ms in hops.items()}
+    created = topology.create_missing(session, end_queues(address) | queues)
+    for step in steps:
         match = {"x-match": "all"} | step.header
         session.call("queue_bind", step.queue(address), names.hop(address, step.after_ms), "", match)
     return created
 
 
-def _arguments(address: Address, step: _Step) -> dict[str, Any]:
-    if not step.is_last:
-        return _holding(step.wait_ms, step.queue(address))
-    if address.kind == "topic":
-        return _holding(step.wait_ms, names.way_out(address).due)
-    return _holding(step.wait_ms, "") | {"x-dead-letter-routing-key": names.queue(address)}
+def end_queues(address: Address) -> dict[str, dict[str, Any]]:
+    """The receipt queue and the exit queue, with their arguments."""
+    # With a TTL of 0, a message goes to the keeper if there is one, and otherwise straight on.
+    way_on = _holding(0, names.way_out(address).due if address.kind == "topic" else "")
+    return {names.receipt_queue(address): _RECEIPTS, names.exit_queue(address): way_on}
 
 
 def _holding(wait_ms: int, then_exchange: str) -> dict[str, Any]:
-    return topology.QUORUM | {
-        "x-message-ttl": wait_ms,
-        "x-dead-letter-exchange": then_exchange,
-        # Without these two, a restart loses the messages that fall due during it.
-        "x-dead-letter-strategy": "at-least-once",
-        "x-overflow": "reject-publish",
-    }
+    return topology.forwarding(then_exchange) | {"x-message-ttl": wait_ms}
 
 
 def _declare_way_out(session: Session, topic: Address) -> None:
-    """From a topic's wait queues to its exchange: due > gate or detour > release > forward."""
+    """From a topic's exit queue to its exchange: due > gate or detour > release > forward."""
     way = names.way_out(topic)
     session.call("exchange_declare", names.exchange(topic), passive=True)
     # A binding would not outlive the topic's exchange, but this name does.
@@ -139,13 +129,12 @@ def _declare_way_out(session: Session, topic: Address) -> None:
     topology.ensure_exchange(session, way.release, "fanout")
     topology.ensure_exchange(session, way.detour, "fanout")
     topology.ensure_exchange(session, way.due, "fanout", fallback=way.detour)
-    # A message that no queue takes would stay in its wait queue, and block it. The sink takes and drops all.
-    # Its exchange leads nowhere, so that no policy can give it one that does.
-    nowhere = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": way.gate}
-    sink = topology.QUORUM | nowhere | {"x-message-ttl": 0, "x-dead-letter-strategy": "at-most-once"}
+    # A message that no queue takes would stay in the exit queue, and block it. The sink takes and drops all.
+    sink = topology.DISCARDING | {"x-message-ttl": 0}
     topology.create_missing(session, {way.sink: sink, way.detour: _holding(_DETOUR_MS, way.release)})
     session.call("exchange_bind", way.forward, way.release)
     session.call("queue_bind", way.sink, way.release, "")
+    session.call("queue_bind", names.receipt_queue(topic), way.release, "")
     session.call("queue_bind", way.detour, way.detour, "")
     # A broker that starts lets messages out before all bindings are back, so some groups would miss them.
     # The gate does not survive a restart, and without it they take the detour, which gives it time.

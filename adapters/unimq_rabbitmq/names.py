@@ -5,18 +5,26 @@ from typing import NamedTuple
 from unimq.port import Address
 from unimq.record import new_id
 
-#: Each wait queue's TTL in milliseconds, up to about 24 days.
+#: Each hop queue's TTL in milliseconds, up to about 24 days.
 WAITS = tuple(125 << power for power in range(25))
+#: How long a message stays in each park queue before it may be parked again, up to about 6 days.
+PARKS = tuple(250 << 3 * power for power in range(8))
+#: What a park queue holds.
+RETRY, SPARE = "retry", "spare"
 _TOLERATED_LATENESS_MS = 250
 ALL_DROPPED = "unimq.dropped"
 #: Starts the name of each header that says where a delayed message goes after one hop.
 AFTER = "unimq_after_"
+#: The header that a delayed message shares with its spare and its receipt.
+TOKEN = f"{AFTER}token"
+#: The header with the time at which a message entered its park queue.
+PARKED_AT = f"{AFTER}parked"
 #: The header with the groups that `unimq move` has taken a topic's delayed message for.
 TAKEN_BY = "unimq_taken_by"
 
 
 class WayOut(NamedTuple):
-    """The exchanges and queues between a topic's wait queues and its own exchange."""
+    """The exchanges and queues between a topic's exit queue and its own exchange."""
 
     due: str
     gate: str
@@ -47,6 +55,7 @@ def waiter(address: Address) -> str:
 
 
 def wait_queue(address: Address, wait_ms: int) -> str:
+    """Only formats 1 and 2 put messages there."""
     return f"unimq.wait.{wait_ms}:{waiter(address)}"
 
 
@@ -55,10 +64,29 @@ def hop(address: Address, wait_ms: int) -> str:
     return f"unimq.hop.{wait_ms}:{waiter(address)}"
 
 
-def holding_queues(address: Address) -> list[str]:
-    """All that a delayed message can be in, in the order in which it would pass them."""
+def timed_queues(address: Address) -> list[str]:
+    """All that a message can wait in under a TTL, in the order in which it would pass them."""
     kinds = [wait_queue] if address.kind == "group" else [hop, wait_queue]
     return [kind(address, wait) for wait in reversed(WAITS) for kind in kinds]
+
+
+def exit_queue(address: Address) -> str:
+    return f"unimq.exit:{waiter(address)}"
+
+
+def receipt_queue(address: Address) -> str:
+    return f"unimq.receipts:{waiter(address)}"
+
+
+def park_queues(address: Address, kind: str) -> dict[int, str]:
+    """By length of stay, shortest first. Nobody retries a topic, or delays a message for one group."""
+    if (address.kind, kind) in (("topic", RETRY), ("group", SPARE)):
+        return {}
+    return {park: f"unimq.{kind}.{park}:{waiter(address)}" for park in PARKS}
+
+
+def keeper_queue(address: Address) -> str:
+    return f"unimq.keeper:{waiter(address)}"
 
 
 def way_out(topic: Address) -> WayOut:
@@ -104,12 +132,9 @@ def scratch_exchange(name: str) -> str:
     return f"unimq.scratch:{name}"
 
 
-def wait_for(remaining_ms: int) -> int:
-    """The longest wait that is not late. The core sends a message back for what remains."""
-    covering = next((wait for wait in WAITS if wait >= remaining_ms), None)
-    if covering and covering - remaining_ms <= _TOLERATED_LATENESS_MS:
-        return covering
-    return max(wait for wait in WAITS if wait <= remaining_ms)
+def park_for(remaining_ms: int) -> int:
+    """The longest stay that is not late, or else the shortest."""
+    return max((park for park in PARKS if park <= remaining_ms), default=PARKS[0])
 
 
 def waits_for(remaining_ms: int) -> list[int]:

@@ -57,6 +57,10 @@ class Reader:
 
     def fetch(self, timeout: float) -> list[Delivery]:
         self._session.idle(0 if self.arrived else timeout)
+        return self.take()
+
+    def take(self) -> list[Delivery]:
+        """What has arrived so far."""
         self._check()
         if not self.arrived:
             return []
@@ -67,6 +71,15 @@ class Reader:
         arrived, self.arrived = self.arrived, []
         self._fetched_through = arrived[-1].receipt
         return arrived
+
+    @property
+    def has_news(self) -> bool:
+        """Whether `take` would return something, or raise."""
+        return bool(self.arrived) or self._cancelled or not self._channel.pika.is_open
+
+    @property
+    def held(self) -> int:
+        return self._fetched_through - self._settled_through - len(self._settled_beyond)
 
     def give_back(self, keep: Collection[int]) -> None:
         """A delivery outlives its consumer, so what is kept can still be acknowledged."""
@@ -138,7 +151,10 @@ class Reader:
     def leave(self) -> None:
         if self._channel.pika.is_open:
             self._channel.close()
-        del self._session.connection.readers[self._channel.pika.channel_number]
+        readers, number = self._session.connection.readers, self._channel.pika.channel_number
+        # If the broker closed the channel, its number may be another's by now.
+        if readers.get(number) == self._on_message:
+            del readers[number]
 
     def close(self) -> None:
         """Return once the queue has the unacknowledged messages back."""

@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from contextlib import suppress
 
 from unimq.port import Address, Missing, Refused, steady_time
-from unimq.record import Record, now_ms
+from unimq.record import Record, new_id, now_ms
 from unimq_rabbitmq import codec, names, topology
 from unimq_rabbitmq.delays import Routes
+from unimq_rabbitmq.parking import Parking, Waiting
 from unimq_rabbitmq.session import Session
 from unimq_rabbitmq.writer import Outgoing, Writer
 
@@ -17,17 +18,23 @@ class Sender:
         self._session = session
         self._writer: Writer | None = None
         self._routes = Routes(session)
+        self.parking = Parking(session, self._store)
 
     def send(self, address: Address, records: Sequence[Record]) -> Mapping[int, Refused]:
         now = now_ms()
         if not (later := [index for index, record in enumerate(records) if record.due > now]):
             return self._send_now(address, records)
+        refused: dict[int, Refused] = {}
         # These go first, since a queue that is missing makes the core send the whole batch again.
-        refused = self._send_later(address, [records[index] for index in later], [set()] * len(later))
-        refused = {later[index]: error for index, error in refused.items()}
-        if rest := [index for index, record in enumerate(records) if record.due <= now]:
-            others = self._send_now(address, [records[index] for index in rest])
-            refused |= {rest[index]: error for index, error in others.items()}
+        if some := [index for index in later if not _is_only_for_unimq(address, records[index])]:
+            errors = self._delay(address, [Waiting(records[index], new_id()) for index in some])
+            refused |= {some[index]: error for index, error in errors.items()}
+        if some := [index for index in later if _is_only_for_unimq(address, records[index])]:
+            errors = self.parking.park(address, [Waiting(records[index]) for index in some])
+            refused |= {some[index]: error for index, error in errors.items()}
+        if some := [index for index, record in enumerate(records) if record.due <= now]:
+            errors = self._send_now(address, [records[index] for index in some])
+            refused |= {some[index]: error for index, error in errors.items()}
         return refused
 
     def _send_now(self, address: Address, records: Sequence[Record]) -> dict[int, Refused]:
@@ -40,36 +47,39 @@ class Sender:
             "", queue, len(records), lambda: ((queue, *codec.encode(r, routed_by_key=False)) for r in records)
         )
 
-    def _send_later(
-        self, address: Address, records: Sequence[Record], taken_by: Sequence[set[str]]
-    ) -> dict[int, Refused]:
+    def _delay(self, address: Address, messages: Sequence[Waiting]) -> dict[int, Refused]:
+        """Have the broker hold each, and park its spare."""
         is_topic = address.kind == "topic"
 
-        def encode(indexes: list[int]) -> Iterator[Outgoing]:
-            for index in indexes:
-                record, route = records[index], routes[index]
-                properties, body = codec.encode(record, routed_by_key=is_topic)
-                mark = {names.TAKEN_BY: " ".join(taken_by[index])} if taken_by[index] else {}
-                properties.headers = {**(properties.headers or {}), **route.headers, **mark}
-                key = record.key if is_topic else "" if route.exchange else route.first_queue
-                yield key, properties, body
+        def encode() -> Iterator[Outgoing]:
+            for each, route in zip(messages, routes, strict=True):
+                key = each.record.key if is_topic else names.queue(address)
+                yield key, *each.encode(route.headers, routed_by_key=is_topic)
 
-        refused: dict[int, Refused] = {}
         try:
-            routes = self._routes.plan(address, [record.due for record in records])
-            for exchange in {route.exchange for route in routes}:
-                some = [index for index, route in enumerate(routes) if route.exchange == exchange]
-                errors = self._store(exchange, routes[some[0]].first_queue, len(some), partial(encode, some))
-                refused |= {some[index]: error for index, error in errors.items()}
+            routes = self._routes.plan(address, [each.record.due for each in messages])
+            refused = self._store(names.hop(address, 0), routes[0].first_queue, len(messages), encode)
         except Missing:
             self._routes.forget()
+            self.parking.forget()
             raise
+        if stored := [each for index, each in enumerate(messages) if index not in refused]:
+            # The message itself is stored, so a refusal of its spare must not be reported as its own.
+            with suppress(Refused):
+                self.parking.park(address, stored)
         return refused
 
-    def put_back(self, topic: Address, records: Sequence[Record], taken_by: Sequence[set[str]]) -> None:
-        """Have the topic hold each record again, for all but the groups that it has been taken for."""
-        for refusal in self._send_later(topic, records, taken_by).values():
+    def put_back(self, topic: Address, messages: Sequence[Waiting]) -> None:
+        """Have the topic hold each again, for all but the groups that it has been taken for."""
+        for refusal in self._delay(topic, messages).values():
             raise refusal
+
+    def release(self, address: Address, messages: Sequence[Waiting]) -> dict[int, Refused]:
+        """Send each to its address now, as the broker would have done."""
+        if address.kind != "topic":
+            return self._send_now(address, [each.record for each in messages])
+        keyed = ((each.record.key, *each.encode({}, routed_by_key=True)) for each in messages)
+        return self.writer().publish(names.way_out(address).forward, keyed, mandatory=False)
 
     def _store(
         self, exchange: str, first_queue: str, count: int, messages: Callable[[], Iterable[Outgoing]]
@@ -87,3 +97,8 @@ class Sender:
         if not self._writer or not self._writer.channel.pika.is_open:
             self._writer = Writer(self._session)
         return self._writer
+
+
+def _is_only_for_unimq(address: Address, record: Record) -> bool:
+    """Only unimq reads a group or causes a retry, so these can count on a keeper."""
+    return address.kind == "group" or (address.kind == "queue" and record.attempt > 1)

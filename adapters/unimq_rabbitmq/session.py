@@ -102,7 +102,7 @@ class Session:
         self._loop = IOLoop()
         self._loop.activate_poller()
         self._failure: Error | None = None
-        self._blocked_by = ""
+        self.blocked_by = ""
         self._heard = 0, steady_time()
         self._alarm_at = math.inf
         self._alarm: Any = None
@@ -142,7 +142,7 @@ class Session:
         return tuple(map(int, re.findall(r"\d+", self.version))) >= version
 
     def _on_blocked(self, _: object, frame: Any) -> None:
-        self._blocked_by = getattr(frame.method, "reason", "")
+        self.blocked_by = getattr(frame.method, "reason", "")
 
     def _on_end(self, _: object, error: Any) -> None:
         # pika wraps the cause of a failed connection in up to three layers.
@@ -188,8 +188,8 @@ class Session:
     def wait(self, done: Callable[[], object]) -> None:
         while not done():
             self.check()
-            if self._blocked_by:
-                problem = f"{self._endpoint} blocks publishers: {self._blocked_by}"
+            if self.blocked_by:
+                problem = f"{self._endpoint} blocks publishers: {self.blocked_by}"
             else:
                 hint = "" if self.connection.bytes_received else ". Check the port"
                 problem = f"no AMQP answer from {self._endpoint} in time{hint}"

@@ -12,8 +12,24 @@ from unimq_rabbitmq.session import Down, Mismatch, Session
 TO_START = 2.0
 # With no limit, 4.x drops a message at its 21st delivery and 3.10 returns it out of order.
 QUORUM = {"x-queue-type": "quorum", "x-delivery-limit": 2**31 - 1}
+#: What it drops goes to a queue that never exists, so that no policy can send it to one that does.
+DISCARDING = QUORUM | {
+    "x-dead-letter-exchange": "",
+    "x-dead-letter-routing-key": "unimq.nowhere:",
+    "x-dead-letter-strategy": "at-most-once",
+}
 CLASSIC = {"x-queue-type": "classic"}
 _ORDERED = "x-single-active-consumer"
+
+
+def forwarding(exchange: str) -> dict[str, Any]:
+    """For a queue that sends on what expires in it."""
+    return QUORUM | {
+        "x-dead-letter-exchange": exchange,
+        # Without these two, a restart loses the messages that expire during it.
+        "x-dead-letter-strategy": "at-least-once",
+        "x-overflow": "reject-publish",
+    }
 
 
 def _arguments(address: Address) -> dict[str, Any]:
@@ -117,6 +133,12 @@ def declare_note(session: Session, address: Address) -> None:
     create_missing(session, {names.note_queue(address): QUORUM | {_ORDERED: True}})
 
 
+def declare_keeper_queue(session: Session, address: Address) -> None:
+    """Any one of its notices will do for a new keeper, so it keeps only a few."""
+    few = {"x-max-length": 100, "x-overflow": "drop-head"}
+    create_missing(session, {names.keeper_queue(address): DISCARDING | few | {_ORDERED: True}})
+
+
 def create_missing(session: Session, queues: dict[str, dict[str, Any]]) -> bool:
     """Whether any was."""
     if missing := _missing(session, queues):
@@ -124,14 +146,16 @@ def create_missing(session: Session, queues: dict[str, dict[str, Any]]) -> bool:
     return bool(missing)
 
 
+def exists(session: Session, queue: str) -> bool:
+    try:
+        session.call("queue_declare", queue, passive=True)
+    except Missing:
+        return False
+    return True
+
+
 def _missing(session: Session, queues: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
-    missing = {}
-    for name, arguments in queues.items():
-        try:
-            session.call("queue_declare", name, passive=True)
-        except Missing:
-            missing[name] = arguments
-    return missing
+    return {name: arguments for name, arguments in queues.items() if not exists(session, name)}
 
 
 def _create(session: Session, queues: dict[str, dict[str, Any]]) -> None:
@@ -164,8 +188,11 @@ def delete(session: Session, address: Address) -> None:
 
 
 def _delete_delays(session: Session, address: Address) -> None:
-    queues, exchanges = names.holding_queues(address), []
+    queues, exchanges = [names.keeper_queue(address), *names.timed_queues(address)], []
+    for kind in (names.RETRY, names.SPARE):
+        queues += reversed(names.park_queues(address, kind).values())
     if address.kind != "group":
+        queues += [names.exit_queue(address), names.receipt_queue(address)]
         exchanges = [names.hop(address, wait) for wait in (0, *names.WAITS)]
     if address.kind == "topic":
         way = names.way_out(address)

@@ -232,4 +232,6 @@ class FetchLoop:
     def problem(self) -> str | None:
         if self._thread.ident and not self._thread.is_alive():
             return "the thread that fetches has ended"
-        return str(cause) if (cause := self.outage.cause) else None
+        if cause := self.outage.cause:
+            return str(cause)
+        return connection.problem if (connection := self._connection) else None
