@@ -157,14 +157,25 @@ def test_a_handlers_error_is_logged_without_terminal_escapes(spawn):
     assert next(line for line in lines if line.startswith("ValueError")) == "ValueError: \\x1b[2J\n"
 
 
-def test_up_serves_until_ctrl_c(spawn):
-    process = spawn("up", "redis")
+@pytest.mark.parametrize(
+    ("arguments", "scheme"),
+    [("redis", "redis"), ("--replicated redis", "redis+sentinel"), ("redis=cluster", "redis+cluster")],
+)
+def test_up_serves_until_ctrl_c(spawn, arguments, scheme):
+    process = spawn("up", *arguments.split())
     url = re.fullmatch(r"export UNIMQ_DEDUP_URL=(\S+)\n", process.stdout.readline())[1]
+    assert url.startswith(f"{scheme}://")
     unimq.connect("memory://up", dedup=url).close()
     os.killpg(process.pid, signal.SIGINT)
     assert process.wait() == 0
     with pytest.raises(unimq.Unavailable):
         unimq.connect("memory://up", dedup=url)
+
+
+def test_up_names_a_wrong_form_before_it_starts_anything(python):
+    done = python("-m", "unimq.cli", "up", "rabbitmq", "redis=ring")
+    assert done.returncode == 2 and "Starting" not in done.stderr
+    assert "redis cannot be replicated as 'ring'. It takes True or 'cluster'" in done.stderr
 
 
 def test_up_gives_each_of_several_brokers_a_variable():

@@ -128,6 +128,19 @@ def test_every_kind_of_contender_in_one_report(compare, request, tmp_path):
     assert "hunter2" not in written and "guest:guest" not in written
 
 
+def test_replicated_broker_is_measured_beside_one_node_and_through_a_failover(compare, tmp_path):
+    done = compare("activemq", "--replicated", "--no-contract", *SMALL, "--json=r.json")
+    assert done.returncode == 0, done.stderr
+    single, replicated = results.load(tmp_path / "r.json").brokers
+    assert (single.name, replicated.name) == ("activemq", "activemq, replicated")
+    assert list(replicated.runs) == [*RATED, "latency", "failover"]
+    [failover] = replicated.runs["failover"]
+    alone, together = (each.runs["consume"][0].figures["per_second"] for each in (single, replicated))
+    table = done.stdout.partition("Replication")[2]
+    assert re.search(rf"pause at a failover, s +\| - +\| {failover.figures['seconds']:.1f}\n", table)
+    assert re.search(rf"consume +\| - +\| {together / alone:.0%}\n", table)
+
+
 def test_results_saved_in_format_1_open_whole(compare, tmp_path):
     (tmp_path / "windows.json").write_bytes(codecs.BOM_UTF8 + FORMAT_1.read_bytes().replace(b"\n", b"\r\n"))
     done = compare("--load=windows.json", "--json=again.json")
@@ -160,6 +173,8 @@ def test_text_in_results_stays_text(compare, tmp_path):
     [
         ("rabbit", "unknown broker 'rabbit'"),
         ("memory://a?prefix=ci", "--no-contract"),
+        ("memory --replicated", "no replicated form"),
+        ("amqp://ann:hunter2@host --replicated", "and no URL"),
         ("memory --size=8", "--size"),
         ("memory --html=nowhere/page.html", "cannot write"),
         ("memory --html=saved.json/page.html", "cannot write"),

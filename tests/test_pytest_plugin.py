@@ -72,6 +72,18 @@ def project(python, tmp_path):
     return project
 
 
+def test_replicated_run_gets_several_hosts_and_leaves_the_memory_broker_as_it_is(project):
+    code = """
+def test_it(mq, unimq_url, unimq_dedup_url, unimq_target):
+    real = unimq_target.broker != "memory"
+    assert ("," in unimq_url, unimq_dedup_url.startswith("redis+sentinel://")) == (real, real)
+    mq.queue("jobs").publish("x")
+    assert mq.queue("jobs").receive(timeout=30)[0].text == "x"
+"""
+    status, output = project(code, "--unimq-replicated", "--unimq-broker=activemq", "--unimq-broker=memory")
+    assert status == 0 and "2 passed" in output, output
+
+
 def labels(output):
     return re.findall(r"<Function test_it\[(.*)\]>", output)
 

@@ -257,6 +257,9 @@ def compare_brokers(
     ] = None,
     rounds: Annotated[int | None, typer.Option(min=1, help="Timed rounds: 5.")] = None,
     contract: Annotated[bool, typer.Option(help="Run the contract suite too.")] = True,
+    replicated: Annotated[
+        bool, typer.Option("--replicated", help="Measure each as several nodes too, and kill its leader.")
+    ] = False,
     dedup_url: Annotated[
         str, typer.Option(metavar="URL", help="Use this Redis instead of starting one.", show_default=False)
     ] = "",
@@ -271,12 +274,12 @@ def compare_brokers(
     from unimq.cli import compare
 
     changes = {"size": size, "count": count, "rate": rate, "concurrency": concurrency, "rounds": rounds}
-    if load and any([targets, quick, dedup_url, not contract, *changes.values()]):
+    if load and any([targets, quick, dedup_url, not contract, replicated, *changes.values()]):
         raise ConfigError("--load measures nothing, so it takes only --json, --html and --svg")
     compare.check_outputs(json, html, svg)
     if load:
         comparison = compare.reopen(load, html, svg)
     else:
-        comparison = compare.measure(targets or [], dedup_url, quick, contract, **changes)
+        comparison = compare.measure(targets or [], dedup_url, quick, contract, replicated, **changes)
     compare.report(comparison, json, html, svg)
     compare.end(comparison, just_measured=not load)

@@ -46,13 +46,15 @@ def _workload(quick: bool, changes: dict[str, int | None]) -> Workload:
 
 
 def measure(
-    choices: list[str], dedup_url: str, quick: bool, contract: bool, **changes: int | None
+    choices: list[str], dedup_url: str, quick: bool, contract: bool, replicated: bool, **changes: int | None
 ) -> Comparison:
     workload = _workload(quick, changes)
     real = [name for name in sorted(adapters()) if not is_in_process(name)]
     targets = [Target.parse(choice) for choice in dict.fromkeys(choices or real)]
     if contract and any(target.prefix for target in targets):
         raise unimq.ConfigError("the contract suite takes no URL with a prefix. Add --no-contract")
+    if replicated:
+        _check_replicable(targets)
     store_name = f"your {dedup_url.partition(':')[0]} store" if dedup_url else "a local Redis"
     comparison = Comparison(
         1,
@@ -83,9 +85,21 @@ def measure(
             trial = Trial(target, workload, dedup_url, note)
             comparison.brokers.append(trial.result)
             trial.run(contract=contract, whole_contract=not quick)
+            if replicated:
+                trial = Trial(target, workload, dedup_url, note, replicated=True)
+                comparison.brokers.append(trial.result)
+                trial.run(contract=False, whole_contract=False)
     if not comparison.brokers:
         raise KeyboardInterrupt
     return comparison
+
+
+def _check_replicable(targets: list[Target]) -> None:
+    for target in targets:
+        if target.url:
+            raise unimq.ConfigError("--replicated kills a node, so it takes brokers' names, and no URL")
+        if not target.can_replicate:
+            raise unimq.ConfigError(f"{target.broker} has no replicated form. Leave it out, or --replicated")
 
 
 def _hardware() -> str:

@@ -9,6 +9,9 @@ from pydantic import ConfigDict, TypeAdapter, with_config
 from unimq import ConfigError, InvalidBody, Message
 from unimq.record import Record
 
+#: Ends the name of a replicated broker's result. The rest names its result on one node.
+REPLICATED = ", replicated"
+
 
 @dataclass(frozen=True)
 class Workload:

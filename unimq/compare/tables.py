@@ -3,9 +3,10 @@
 import statistics
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
-from unimq.compare.results import BrokerResult, Comparison
+from unimq.compare.results import REPLICATED, BrokerResult, Comparison
 
 PERCENTILES = ("p50_ms", "p99_ms", "p99.9_ms")
 
@@ -82,6 +83,15 @@ def tables(comparison: Comparison) -> list[Table]:
             [row(p.removesuffix("_ms"), _with_spread, "latency", p, ".2f") for p in PERCENTILES],
         ),
         Table(
+            "Replication",
+            "Speed is a share of the same broker's on one node. All the nodes share this machine. "
+            "The pause is how long a steady stream of messages stood still after kill -9 of the leader.",
+            [
+                row("pause at a failover, s", _with_spread, "failover", "seconds", ".1f"),
+                *(row(work, partial(_share_of_one_node, comparison), work) for work in rated),
+            ],
+        ),
+        Table(
             "Lost / duplicated / reordered",
             "In all rounds. Bulk publish and consume share their messages. An unordered source may reorder"
             + (
@@ -124,6 +134,12 @@ def _with_spread(broker: BrokerResult, work: str, figure: str, form: str) -> str
 def _cpu(broker: BrokerResult, work: str) -> str:
     cpu, rate = spread(broker, work, "cpu_us"), spread(broker, work, "per_second")
     return f"{cpu.median:,.0f} ({cpu.median * rate.median / 1e6:.0%})" if cpu and rate else ""
+
+
+def _share_of_one_node(comparison: Comparison, broker: BrokerResult, work: str) -> str:
+    single = next((each for each in comparison.brokers if each.name + REPLICATED == broker.name), None)
+    alone, together = single and spread(single, work, "per_second"), spread(broker, work, "per_second")
+    return f"{together.median / alone.median:.0%}" if alone and alone.median and together else ""
 
 
 def _faults(broker: BrokerResult, work: str) -> str:

@@ -6,9 +6,9 @@ from contextlib import ExitStack, contextmanager
 
 import unimq
 from unimq.admin import Admin
-from unimq.compare import behaviour, latency, speed
+from unimq.compare import behaviour, failover, latency, speed
 from unimq.compare.accounting import Series, as_run
-from unimq.compare.results import BrokerResult, Run, Workload
+from unimq.compare.results import REPLICATED, BrokerResult, Run, Workload
 from unimq.port import steady_time
 from unimq.record import new_id
 from unimq.testing import Server, start
@@ -23,13 +23,20 @@ INTERRUPTED = "it was interrupted"
 
 class Trial:
     def __init__(
-        self, target: Target, workload: Workload, dedup_url: str, progress: Callable[[str], None]
+        self,
+        target: Target,
+        workload: Workload,
+        dedup_url: str,
+        progress: Callable[[str], None],
+        replicated: bool = False,
     ) -> None:
-        self.result = BrokerResult(target.label)
+        label = target.label + (REPLICATED if replicated else "")
+        self.result = BrokerResult(label)
         self._target = target
+        self._replicated = replicated
         self._workload = workload
         self._dedup_url = dedup_url
-        self._progress: Callable[[str], None] = lambda step: progress(f"{target.label}: {step}")
+        self._progress: Callable[[str], None] = lambda step: progress(f"{label}: {step}")
         self._name = f"unimq-compare-{new_id()[:12]}"
 
     def run(self, *, contract: bool, whole_contract: bool) -> BrokerResult:
@@ -78,7 +85,8 @@ class Trial:
 
     def _start(self) -> Server:
         self._progress("starting")
-        server = start(self._target.broker, settings=self._target.adapter.flush_settings)
+        settings = self._target.adapter.flush_settings
+        server = start(self._target.broker, settings=settings, replicated=self._replicated)
         if not self._target.in_process:
             self.result.server["start_s"] = round(steady_time() - server.launched_at, 2)
         return server
@@ -94,8 +102,13 @@ class Trial:
             self._rounds(admin, deduped, url)
             if server:
                 self.result.server["loaded_mb"] = round(server.memory() / 1e6)
-                self._progress("recovering from kill -9")
-                self.result.runs["recovery"] = [self._recover(admin.client, server)]
+                if self._replicated:
+                    self._progress("killing the leader")
+                    run = failover.measure(admin.client, f"{self._name}-killed", server, self._workload)
+                    self.result.runs["failover"] = [run]
+                else:
+                    self._progress("recovering from kill -9")
+                    self.result.runs["recovery"] = [self._recover(admin.client, server)]
 
     def _rounds(self, admin: Admin, deduped: unimq.Client, url: str) -> None:
         workload, runs, plain = self._workload, self.result.runs, admin.client
