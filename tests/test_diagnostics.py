@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from unimq.diagnostics import mask_passwords
+from unimq.diagnostics import clock_skew, mask_passwords
 
 #: The mark lies at both ends, so that any part which is left shows.
 passwords = st.text(st.sampled_from(":/@ \n\\'?#a") | st.characters()).map("qzq{}qzq".format)
@@ -38,3 +38,23 @@ def test_in_a_long_text_only_the_passwords_of_the_given_urls_are_hidden(password
 @pytest.mark.parametrize(("shown", "left"), [("u:hun...fix=t", "u:...fix=t"), ("u...er2@a", "u...@a")])
 def test_shortened_url_shows_no_part_of_its_password(shown, left):
     assert mask_passwords(shown, ["memory://u:hunter2@a"]) == left
+
+
+def skew(ahead, there=0.0, back=0.0, resolution=0.001):
+    """The clock is read `there` seconds after the question, and `back` seconds before the answer."""
+    start = 1_800_000_000.25
+    times = iter([start * 1000, (start + there + back) * 1000])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("unimq.diagnostics.now_ms", lambda: next(times))
+        return clock_skew("it", lambda: (start + there + ahead) // resolution * resolution, resolution)
+
+
+@given(st.floats(-0.9, 0.9), st.floats(0, 30), st.floats(0, 30), st.sampled_from([0.001, 1]))
+def test_slow_answer_or_coarse_clock_is_no_skew(ahead, there, back, resolution):
+    assert skew(ahead, there, back, resolution).status == "ok"
+
+
+@pytest.mark.parametrize(("ahead", "words"), [(90, "90.0 s ahead of"), (-1.5, "1.5 s behind")])
+def test_skew_is_given_with_its_size_and_direction(ahead, words):
+    finding = skew(ahead)
+    assert finding.status == "warning" and finding.detail.startswith(words)
