@@ -110,7 +110,8 @@ def test_redis_settings_are_judged_as_far_as_its_user_may_see_them(queues):
         assert verdicts("--strict")[0] == 1
         admin.config_set("maxmemory-policy", "noeviction")
         admin.config_set("appendonly", "yes")
-        assert verdicts("--strict") == (0, "ok", "ok", "ok")
+        assert verdicts() == (0, "ok", "ok", "ok")
+        assert doctor("--dedup-url", server.url)[1]["loss of a Redis node"] == "warning"
         # The doctor's mark expires by itself, a millisecond after it is made.
         eventually(lambda: not admin.keys())
         for forbidden, expected in [

@@ -88,7 +88,7 @@ def test_every_connection_that_was_dropped_while_idle_is_opened_again():
 
     with start("redis") as server, closing(open_store(server.url, 2)) as store:
         all_at_once(store)
-        idle = [store._nodes._client._kept, *store._nodes._client._pool._available_connections]
+        idle = [store._nodes.masters[0]._kept, *store._nodes.masters[0]._pool._available_connections]
         assert len(idle) > 1
         for connection in idle:
             connection._sock.shutdown(socket.SHUT_WR)

@@ -18,6 +18,10 @@ passwords = st.text(st.sampled_from(":/@ \n\\'?#a") | st.characters()).map("qzq{
         ("https://token@host", "https:***@host"),
         ("no such user: ann@example.com", "no such user: ann@example.com"),
         ("amqp://host:5672", "amqp://host:5672"),
+        (
+            "got redis+sentinel://a/s?sentinel_password=p@w:x",
+            "got redis+sentinel://a/s?sentinel_password=***",
+        ),
     ],
 )
 def test_what_could_be_a_password_is_hidden(text, masked):
@@ -58,3 +62,9 @@ def test_slow_answer_or_coarse_clock_is_no_skew(ahead, there, back, resolution):
 def test_skew_is_given_with_its_size_and_direction(ahead, words):
     finding = skew(ahead)
     assert finding.status == "warning" and finding.detail.startswith(words)
+
+
+@pytest.mark.parametrize("shown", ["s?sentinel_password=hunter2&lease=1", "_password=hun...x", "re...ter2'"])
+def test_password_in_an_option_is_hidden_too(shown):
+    masked = mask_passwords(shown, ["redis+sentinel://a/s?sentinel_password=hunter2&lease=1"])
+    assert "hun" not in masked and "ter2" not in masked

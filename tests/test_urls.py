@@ -164,6 +164,12 @@ def test_what_another_client_takes_is_answered_with_what_to_write(pasted, shown)
         ("amqp://a", "Known: memory, redis, redis.cluster, redis.sentinel, rediss"),
         ("redis://a,b", "one host"),
         ("redis://a/first", "database number"),
+        ("redis+sentinel://a,b", "the service's name"),
+        ("redis+sentinel://a/service/first", "database number"),
+        ("redis+sentinel://a/service?sentinel_username=me", "needs sentinel_password"),
+        ("redis+sentinel://a/service?sentinel_password=cut&short", "^unknown URL option after a password"),
+        ("redis+cluster://a?sentinel_password=x", "need a redis.sentinel:// URL"),
+        ("redis+cluster://a,b/1", "only database 0"),
         ("redis://a?heartbeat=1", "Known: lease"),
     ],
 )

@@ -11,6 +11,7 @@ from unimq.record import now_ms
 
 #: A password follows a user name and a colon. A URL may be mistyped, so any colon inside a word will do.
 _BEFORE_A_PASSWORD = re.compile(r"://[^\s:/]*:|:(?!\s)")
+_IN_AN_OPTION = re.compile(r"(?<=_password=)[^\s]+")
 _TOLERATED_SKEW = 1.0
 
 
@@ -31,14 +32,16 @@ def unseen(name: str, risk: str, remedy: str) -> Finding:
     return Finding(name, "not checked", f"this client cannot see it. {risk}", remedy)
 
 
-def node_loss(survives: bool | None, why: str, remedy: str = "") -> Finding:
-    """Whether a confirmed message would survive the loss of a node. None: a client cannot tell."""
+def node_loss(
+    survives: bool | None, why: str, remedy: str = "", *, what: str = "a confirmed message"
+) -> Finding:
+    """Whether `what` would survive the loss of a node. None: a client cannot tell."""
     check = "loss of a node"
     if survives is None:
         return unseen(check, why, remedy)
     if survives:
-        return Finding(check, "ok", f"a confirmed message survives it: {why}")
-    return Finding(check, "warning", f"a confirmed message may not survive it: {why}", remedy)
+        return Finding(check, "ok", f"{what} survives it: {why}")
+    return Finding(check, "warning", f"{what} may not survive it: {why}", remedy)
 
 
 def clock_skew(server: str, read_clock: Callable[[], float], resolution: float = 0.001) -> Finding:
@@ -63,9 +66,16 @@ def clock_skew(server: str, read_clock: Callable[[], float], resolution: float =
 def mask_passwords(text: str, urls: Iterable[str] | None = None) -> str:
     """Hide whatever could be a URL's password. In a long text, give the `urls` to hide only theirs."""
     if urls is None:
+        text = _IN_AN_OPTION.sub("***", text)
         start, password, end = _cut_at_password(text)
         return f"{start}***{end}" if password else text
-    for _, password, _ in map(_cut_at_password, urls):
+    for url in urls:
+        if option := _IN_AN_OPTION.search(url):
+            secret = option[0].partition("&")[0]
+            text = _IN_AN_OPTION.sub("***", text)
+            for size in range(len(secret), 0, -1):
+                text = re.sub(rf"\.\.\.{re.escape(secret[-size:])}(?![\w%])", "...", text)
+        _, password, _ = _cut_at_password(url)
         if password:
             text = text.replace(f":{password}@", ":***@")
         # Cutting the middle out of a long value, as pytest does, can leave either end of a password.

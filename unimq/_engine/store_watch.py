@@ -17,9 +17,9 @@ class StoreWatch:
         self._store = store
         self._client = client
         self._count_forgotten = count_forgotten
-        #: A key whose mark rises with each visit, so that a store that has gone back in time is found out.
-        self._witness = f"uq:witness:{client}".encode()
-        self._witnessed, self._witness_lives = ANY_BODY, Deadline(0)
+        #: Keys whose marks rise with each visit, so that a store that has gone back in time is found out.
+        #: For each, its last mark, and how long it is sure to last.
+        self._witnessed: dict[bytes, tuple[int, Deadline]] = {}
         self._evicted: int | None = None
         self._was_refused = False
 
@@ -45,11 +45,15 @@ class StoreWatch:
             self._count_forgotten(evicted - before)
 
     def _check_witness(self) -> None:
-        [mark] = self._store.marks([self._witness])
-        if self._witness_lives.left and mark != ANY_BODY and (mark or 0) < self._witnessed:
-            log.error("the dedup store has lost keys, as after a restart, %s. Run unimq doctor", _REPEATS)
-            self._count_forgotten(1)
-            self._witness_lives.reset(0)
-        self._store.remember(self._witness, self._witnessed + 1, _WITNESS_LIFE)
-        self._witnessed += 1
-        self._witness_lives.reset(_WITNESS_LIFE / 2)
+        keys = self._store.witnesses(self._client)
+        for key, mark in zip(keys, self._store.marks(keys), strict=True):
+            last, lives = self._witnessed.get(key, (ANY_BODY, Deadline(0)))
+            if lives.left and mark != ANY_BODY and (mark or 0) < last:
+                log.error(
+                    "the dedup store has lost keys, as after a restart or a failover, %s. Run unimq doctor",
+                    _REPEATS,
+                )
+                self._count_forgotten(1)
+                lives.reset(0)
+            self._store.remember(key, last + 1, _WITNESS_LIFE)
+            self._witnessed[key] = last + 1, Deadline(_WITNESS_LIFE / 2)

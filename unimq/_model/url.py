@@ -166,6 +166,11 @@ def _options(query: str, known: Collection[str], aliases: Mapping[str, str]) -> 
     for spelt, value in parse_qsl(query, keep_blank_values=True):
         name = aliases.get(spelt, spelt)
         if spelt not in aliases and not any(fnmatchcase(name, pattern) for pattern in known):
+            if any(earlier.endswith("password") for earlier in given):
+                raise ConfigError(
+                    "unknown URL option after a password, in which any of & + # @ % must be percent-encoded. "
+                    f"Known: {', '.join(known)}"
+                )
             is_for_tls = name in ("ssl", "tls", *tls_options.OPTIONS, *tls_options.ALIASES)
             hint = " (it needs the TLS scheme)" if is_for_tls and not aliases else ""
             raise ConfigError(f"unknown URL option {name!r}{hint}. Known: {', '.join(known)}")

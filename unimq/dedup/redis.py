@@ -6,20 +6,22 @@ has no connection open: a process that holds the GIL cannot renew a lease, but i
 
 import math
 import os
+import threading
 from collections import deque
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Sequence
 from typing import ClassVar
 from weakref import WeakSet
 
+from redis.exceptions import OutOfMemoryError
+
 from unimq.dedup import redis_checks
-from unimq.dedup.redis_client import RedisClient
+from unimq.dedup.redis_client import Declined, RedisClient
 from unimq.dedup.redis_cluster import Cluster
-from unimq.dedup.redis_nodes import Nodes, Single
+from unimq.dedup.redis_nodes import Nodes, Single, T
 from unimq.dedup.redis_sentinel import Sentinel
 from unimq.dedup.store import ANY_BODY, WITNESS, ClaimState, Store
 from unimq.diagnostics import Finding
-from unimq.port import ConfigError, Deadline, Endpoint, Refused, steady_time
+from unimq.port import ConfigError, Deadline, Endpoint, Refused, Unavailable, steady_time
 
 _STATES = tuple(ClaimState)
 _FORMS: dict[str, type[Nodes]] = {"": Single, "sentinel": Sentinel, "cluster": Cluster}
@@ -87,27 +89,46 @@ class RedisStore(Store):
         #: Each key with its mark, and until when it counts.
         self._latest: deque[tuple[bytes, int, float]] = deque(maxlen=_REWRITTEN)
         self._failovers_mended = 0
+        self._mending = threading.Lock()
         #: After a failover, the holders of claims need a while to show the new master that they are there.
         self._truce = Deadline(0)
 
     def claim(self, claims: Sequence[tuple[bytes, str]], lease: float) -> list[ClaimState]:
-        self._mend()
         keys, owners = self._split(claims)
         life = _ms(lease) + (0 if self._unseen else GRACE_MS)
-        answers = self._nodes.run(_CLAIM, keys, (life, 0 if self._truce.left else GRACE_MS), owners)
+        answers = self._attempt(
+            lambda: self._nodes.run(_CLAIM, keys, (life, 0 if self._truce.left else GRACE_MS), owners)
+        )
         return [_STATES[answer] for answer in answers]
+
+    def _attempt(self, work: Callable[[], T]) -> T:
+        def after_mending() -> T:
+            if self._nodes.failovers != self._failovers_mended:
+                self._mend()
+            return work()
+
+        return self._nodes.attempt(after_mending) if self._nodes.fails_over else work()
 
     def _mend(self) -> None:
         """Redis copies a write after it has confirmed it, so a new master may lack the latest marks."""
-        if (failovers := self._nodes.follow()) == self._failovers_mended:
-            return
-        self._truce.reset(self.endpoints[0].options["lease"])
-        now = steady_time()
-        lasting = [(key, mark, until - now) for key, mark, until in self._latest.copy() if until > now]
-        # A full Redis refuses them, but must still tell what is done.
-        with suppress(Refused):
-            self._nodes.call_each([("SET", key, mark, "PX", _ms(life)) for key, mark, life in lasting])
-        self._failovers_mended = failovers
+        if not self._mending.acquire(timeout=self.timeout):
+            raise Unavailable("the latest marks are still being written to the new Redis master")
+        try:
+            if (failovers := self._nodes.failovers) == self._failovers_mended:
+                return
+            self._truce.reset(self.endpoints[0].options["lease"])
+            now = steady_time()
+            lasting = [(key, mark, until) for key, mark, until in self._latest.copy() if until > now]
+            commands = [("SET", key, mark, "PX", _ms(until - now)) for key, mark, until in lasting]
+            try:
+                self._nodes.call_each(commands)
+            except Declined as error:
+                # A full Redis refuses them, but must still tell what is done.
+                if not isinstance(error.answer, OutOfMemoryError):
+                    raise
+            self._failovers_mended = failovers
+        finally:
+            self._mending.release()
 
     def _split(self, claims: Sequence[tuple[bytes, str]]) -> tuple[list[bytes], list[str]]:
         suffix = "!" if self._unseen else ""
@@ -117,14 +138,17 @@ class RedisStore(Store):
         self.remember(key, ANY_BODY, window)
 
     def remember(self, key: bytes, mark: int, window: float) -> None:
+        command = b"SET", key, b"%d" % mark, b"PX", b"%d" % _ms(window)
+        if not self._nodes.fails_over:
+            self._nodes.call(*command)
+            return
         # A witness that was written again would hide the loss of older marks.
-        if self._nodes.fails_over and not key.startswith(WITNESS):
+        if not key.startswith(WITNESS):
             self._latest.append((key, mark, steady_time() + window))
-        self._nodes.call(b"SET", key, b"%d" % mark, b"PX", b"%d" % _ms(window))
+        self._attempt(lambda: self._nodes.call(*command))
 
     def marks(self, keys: Sequence[bytes]) -> list[int | None]:
-        self._mend()
-        values = self._nodes.run(_GET_ALL, keys)
+        values = self._attempt(lambda: self._nodes.run(_GET_ALL, keys))
         return [int(value) if value and value.isdigit() else None for value in values]
 
     def attend(self, client: str) -> None:
@@ -132,38 +156,41 @@ class RedisStore(Store):
             return
         try:
             if self not in _attending:
-                self._nodes.call("PTTL", b"uq:probe")
-            self._nodes.ask_masters(lambda master: self._subscribe(master, f"uq:{client}"))
+                self._attempt(lambda: self._nodes.call("PTTL", b"uq:probe"))
+            self._attempt(lambda: self._subscribe(f"uq:{client}"))
         except Refused:
             # Only at first, as its claims would otherwise get another owner's name.
             self._unseen = self not in _attending
             raise
         _attending.add(self)
 
-    def _subscribe(self, master: RedisClient, channel: str) -> None:
-        if master not in self._presence:
-            self._presence[master] = RedisClient(master.endpoint, self.timeout)
-        # Subscribing again is a ping too, and a connection that was lost is opened anew.
-        self._presence[master].call("SUBSCRIBE", channel)
+    def _subscribe(self, channel: str) -> None:
+        """Redis counts only its own node's subscribers."""
+        for master in self._nodes.masters:
+            if master not in self._presence:
+                self._presence[master] = RedisClient(master.endpoint, self.timeout)
+            # Subscribing again is a ping too, and a connection that was lost is opened anew.
+            self._presence[master].call("SUBSCRIBE", channel)
 
     def witnesses(self, client: str) -> list[bytes]:
         [key] = super().witnesses(client)
-        return self._nodes.spread(key)
+        return self._attempt(lambda: self._nodes.spread(key))
 
     def evicted(self) -> int:
-        for master, stats in self._nodes.ask_masters(lambda master: master.call("INFO", "stats")).items():
+        answers = self._attempt(lambda: {each: each.call("INFO", "stats") for each in self._nodes.masters})
+        for master, stats in answers.items():
             self._evictions[master] = int(redis_checks.info(stats).get("evicted_keys", 0))
         return sum(self._evictions.values())
 
     def release(self, claims: Sequence[tuple[bytes, str]]) -> None:
         keys, owners = self._split(claims)
-        self._nodes.run(_RELEASE, keys, (), owners)
+        self._attempt(lambda: self._nodes.run(_RELEASE, keys, (), owners))
 
     def ping(self) -> None:
-        self._nodes.ping()
+        self._attempt(self._nodes.ping)
 
     def checks(self) -> Iterable[Finding]:
-        return redis_checks.checks(self._nodes.ask_masters(lambda master: master).popitem()[0].call)
+        return redis_checks.checks(self._nodes)
 
     def close(self) -> None:
         self._nodes.close()

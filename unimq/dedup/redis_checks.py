@@ -3,17 +3,55 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from unimq.diagnostics import Finding, setting, unseen
+from unimq.dedup.redis_client import RedisClient
+from unimq.dedup.redis_nodes import Nodes
+from unimq.diagnostics import Finding, clock_skew, node_loss, setting, unseen
 from unimq.port import Refused
 
 _REPEATS = "so duplicates are handled again"
 _NO_EVICTION = "Set maxmemory-policy noeviction, on a Redis that is not also a cache"
 _APPEND_ONLY = "Set appendonly yes"
+_BY_HAND = "Something else must promote it, and move this address to it"
 _SYNC = "Set appendfsync everysec or always"
 
 
-def checks(call: Callable[..., Any]) -> Iterator[Finding]:
-    known = _settings(call)
+def checks(nodes: Nodes) -> Iterator[Finding]:
+    masters = nodes.attempt(lambda: {master: _settings(master.call) for master in nodes.masters})
+    for master, known in masters.items():
+        for finding in (*_memory(known), *_persistence(known), *_clock(master, known)):
+            place = f" at {_place(master)}" if len(masters) > 1 else ""
+            yield finding._replace(check=finding.check + place)
+    yield node_loss(*_survival(nodes, masters), what="a mark")._replace(check="loss of a Redis node")
+
+
+def _place(master: RedisClient) -> str:
+    return str(master.endpoint).partition("://")[2]
+
+
+def _survival(nodes: Nodes, masters: dict[RedisClient, dict[str, str]]) -> tuple[bool | None, str, str]:
+    add_replica = "Give every master a replica on another machine, under Sentinel or in a Cluster"
+    for master, known in masters.items():
+        if "connected_slaves" not in known:
+            return None, f"A master with no replica loses its marks with its disk, {_REPEATS}", add_replica
+        if not any(name.startswith("slave") and "state=online" in about for name, about in known.items()):
+            return False, f"the Redis at {_place(master)} has no replica that is in step", add_replica
+    try:
+        if obstacle := nodes.obstacle_to_failover():
+            return False, obstacle, "Run at least three Sentinels, or three masters, on different machines"
+    except Refused as error:
+        return None, str(error), "Let the Sentinels' user run SENTINEL CKQUORUM"
+    if not nodes.fails_over:
+        return True, f"a replica has all but the last moment's. {_BY_HAND}", ""
+    return True, "every master has a replica that can take over, with all but the last moment's", ""
+
+
+def _clock(master: RedisClient, known: dict[str, str]) -> Iterator[Finding]:
+    # From INFO, which unimq's user may run anyway.
+    if "server_time_usec" in known:
+        yield clock_skew("Redis", lambda: int(info(master.call("INFO", "server"))["server_time_usec"]) / 1e6)
+
+
+def _memory(known: dict[str, str]) -> Iterator[Finding]:
     policy, limit = known.get("maxmemory_policy"), int(known.get("maxmemory", -1))
     if policy is None:
         yield unseen("Redis maxmemory-policy", f"Eviction forgets IDs, {_REPEATS}", _NO_EVICTION)
@@ -34,6 +72,8 @@ def checks(call: Callable[..., Any]) -> Iterator[Finding]:
         remedy = "Raise maxmemory, or shorten dedup_window"
         yield setting("Redis memory", f"{share:.0%} used", share < 0.8, risk, remedy)
 
+
+def _persistence(known: dict[str, str]) -> Iterator[Finding]:
     risk = f"a crash forgets the IDs since the last snapshot, {_REPEATS}"
     if "appendonly" not in known:
         yield unseen("Redis appendonly", f"Without it {risk}", _APPEND_ONLY)
@@ -47,9 +87,6 @@ def checks(call: Callable[..., Any]) -> Iterator[Finding]:
             yield setting("Redis appendfsync", sync, sync != "no", risk, _SYNC)
         else:
             yield unseen("Redis appendfsync", f"If it is no, {risk}", _SYNC)
-    if known.get("cluster_enabled") == "1":
-        detail = "claims are made in batches, whose keys a cluster refuses to mix"
-        yield Finding("Redis cluster-enabled", "failed", detail, "Use a Redis that is not a cluster")
 
 
 def info(answer: bytes) -> dict[str, str]:

@@ -56,16 +56,16 @@ class Cluster(Replicated):
         return explain(self.endpoint, self.patience, problem) if isinstance(problem, Declined) else problem
 
     def call(self, *command: Any) -> Any:
-        return self.attempt(lambda: self._scatter([command[1]], [command]))[0]
+        return self._scatter([command[1]], [command])[0]
 
     def call_each(self, commands: Sequence[Command]) -> None:
-        self.attempt(lambda: self._scatter([command[1] for command in commands], commands))
+        self._scatter([command[1] for command in commands], commands)
 
     def run(self, script: str, keys: Sequence[bytes], shared: Command = (), own: Sequence[str] = ()) -> Any:
         """A script may touch only one slot, so each key gets a run of its own."""
         digest = hashlib.sha1(script.encode(), usedforsecurity=False).hexdigest()
         commands = [("EVALSHA", digest, 1, key, *shared, *own[n : n + 1]) for n, key in enumerate(keys)]
-        answers = self.attempt(lambda: self._scatter(keys, commands, script))
+        answers = self._scatter(keys, commands, script)
         return [value for answer in answers for value in answer]
 
     def _scatter(self, keys: Sequence[bytes], commands: Sequence[Command], script: str = "") -> list[Any]:
@@ -96,8 +96,11 @@ class Cluster(Replicated):
         raise_first_error(node, [answer])
         return answer
 
+    def obstacle_to_failover(self) -> str:
+        few = len(self.masters) < 3
+        return "of fewer than three masters, too few would be left to promote a replica" if few else ""
+
     def spread(self, key: bytes) -> list[bytes]:
-        self.follow()
         keys: dict[RedisClient, bytes] = {}
         for each in (b"%s:%d" % (key, n) for n in range(_SPREAD_TRIES)):
             keys.setdefault(self._slots[key_slot(each)], each)

@@ -35,9 +35,7 @@ class Replicated(Nodes):
         super().__init__(endpoints, timeout)
         #: How long to wait for one who could say where the masters are, since there are others to ask.
         self.patience = timeout / 4
-        self.masters: list[RedisClient] = []
         self._clients: dict[Address, RedisClient] = {}
-        self._failovers = 0
         self._look_at = -math.inf
         self._looking = threading.Lock()
 
@@ -51,7 +49,7 @@ class Replicated(Nodes):
             self._clients.setdefault(address, RedisClient(endpoint, self.timeout))
         return self._clients[address]
 
-    def follow(self) -> int:
+    def _follow(self) -> None:
         if steady_time() >= self._look_at:
             # While one thread takes a routine look, the others go on.
             is_urgent = self._look_at == -math.inf
@@ -63,7 +61,6 @@ class Replicated(Nodes):
                     self._looking.release()
             elif not self.masters:
                 raise Unavailable(f"no answer from Redis at {self.endpoint}")
-        return self._failovers
 
     def _take_a_look(self) -> None:
         began = steady_time()
@@ -77,7 +74,7 @@ class Replicated(Nodes):
             return
         deposed, self.masters = set(self.masters).difference(masters), masters
         self._look_at = began + self.looks_every
-        self._failovers += bool(deposed)
+        self.failovers += bool(deposed)
         for client in deposed:
             client.close()
 
@@ -92,17 +89,17 @@ class Replicated(Nodes):
         return self._try(work)
 
     def _try(self, work: Callable[[], T]) -> T:
-        self.follow()
+        self._follow()
         try:
             return work()
-        except Error as error:
+        except Declined as error:
+            if not isinstance(error.answer, _PASSING):
+                raise
             self._look_at = -math.inf
-            if isinstance(error, Declined) and isinstance(error.answer, _PASSING):
-                raise Unavailable(str(error)) from None
+            raise Unavailable(str(error)) from None
+        except Unavailable:
+            self._look_at = -math.inf
             raise
-
-    def ask_masters(self, ask: Callable[[RedisClient], T]) -> dict[RedisClient, T]:
-        return self.attempt(lambda: {master: ask(master) for master in self.masters})
 
     def close(self) -> None:
         for client in self._clients.copy().values():

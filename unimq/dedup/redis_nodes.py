@@ -31,16 +31,20 @@ def raise_first_error(node: RedisClient, answers: Sequence[Any]) -> None:
 
 
 class Nodes(ABC):
-    """Many threads call it at once."""
+    """Many threads call it at once. What uses the masters belongs inside `attempt`."""
 
     fails_over: ClassVar[bool] = False
 
     def __init__(self, endpoints: Sequence[Endpoint], timeout: float) -> None:
         self.endpoint = endpoints[0]
         self.timeout = timeout
+        self.masters: list[RedisClient] = []
+        #: How often a master has been replaced.
+        self.failovers = 0
 
-    @abstractmethod
-    def ask_masters(self, ask: Callable[[RedisClient], T]) -> dict[RedisClient, T]: ...
+    def attempt(self, work: Callable[[], T]) -> T:
+        """Do it once the masters are known. It may be done twice."""
+        return work()
 
     @abstractmethod
     def call(self, *command: object) -> Any:
@@ -51,19 +55,20 @@ class Nodes(ABC):
 
     def call_each(self, commands: Sequence[Command]) -> None:
         """With one round trip to each master."""
-        self.ask_masters(lambda master: raise_first_error(master, master.call_many(commands)))
+        [master] = self.masters
+        raise_first_error(master, master.call_many(commands))
 
     def run(self, script: str, keys: Sequence[bytes], shared: Command = (), own: Sequence[str] = ()) -> Any:
         """The script's arguments are `shared`, then each key's `own`. It returns a list in that order."""
         return self.call("EVAL", script, len(keys), *keys, *shared, *own)
 
-    def follow(self) -> int:
-        """Look where the masters are, if that is due. Returns how often one has been replaced."""
-        return 0
-
     def spread(self, key: bytes) -> list[bytes]:
         """For each master, a key that it holds and that begins like this one."""
         return [key]
+
+    def obstacle_to_failover(self) -> str:
+        """Why a replica would not be promoted after the loss of a node, if anything stands in the way."""
+        return ""
 
     def ping(self) -> None:
         self.call_each([("DEL", key) for key in self.spread(NOTHING)])
@@ -79,14 +84,11 @@ class Single(Nodes):
             )
         if self.endpoint.path and not self.endpoint.path.isdecimal():
             raise ConfigError("the path of a Redis URL must be a database number")
-        self._client = RedisClient(self.endpoint, timeout)
-
-    def ask_masters(self, ask: Callable[[RedisClient], T]) -> dict[RedisClient, T]:
-        return {self._client: ask(self._client)}
+        self.masters = [RedisClient(self.endpoint, timeout)]
 
     def call(self, *command: object) -> Any:
         try:
-            return self._client.call(*command)
+            return self.masters[0].call(*command)
         except Declined as error:
             raise explain(self.endpoint, self.timeout, error) from None
 
@@ -95,7 +97,7 @@ class Single(Nodes):
         self.call("DEL", NOTHING, NOTHING + b"2")
 
     def close(self) -> None:
-        self._client.close()
+        self.masters[0].close()
 
 
 def explain(endpoint: Endpoint, timeout: float, error: Declined) -> Error:

@@ -15,6 +15,7 @@ from unimq.dedup.redis_nodes import explain
 from unimq.port import ConfigError, Endpoint, Refused, Unavailable
 
 _PATH = re.compile(r"([^/\s]+)(?:/([0-9]*))?")
+_OWN_LOGIN = "Give the Sentinels' own login in the URL options sentinel_username and sentinel_password"
 
 
 class _Watcher:
@@ -31,6 +32,8 @@ class _Watcher:
             for user, password in dict.fromkeys(logins)
         ]
         self.problem: Error = Unavailable("no Sentinel has been asked")
+        #: What it last said of the primary.
+        self.state: dict[str, Any] = {}
         self._service = service
         self._timeout = timeout
 
@@ -42,9 +45,7 @@ class _Watcher:
                 self.problem = explain(self.clients[0].endpoint, self._timeout, error)
                 break
             except Refused as error:
-                self.problem = (
-                    Refused(f"{error.args[0].rstrip('.')}. {_OWN_LOGIN}") if _is_login(error) else error
-                )
+                self.problem = Refused(f"{str(error).rstrip('.')}. {_OWN_LOGIN}")
                 self.clients = self.clients[::-1]
             except Error as error:
                 self.problem = error
@@ -65,17 +66,9 @@ class _Watcher:
             # Its list has the old primary until every replica follows the new one.
             host, port = client.call("SENTINEL", "GET-MASTER-ADDR-BY-NAME", self._service)
             state |= {"ip": host.decode(), "port": int(port)}
+        self.state = state
         self.problem = Unavailable(f"{client.name} says that the primary is down")
         return {self._service: state}
-
-
-_OWN_LOGIN = (
-    "If the Sentinels have a login of their own, add the URL options sentinel_username and sentinel_password"
-)
-
-
-def _is_login(error: Error) -> bool:
-    return "user name or password" in str(error)
 
 
 class Sentinel(Replicated):
@@ -102,12 +95,23 @@ class Sentinel(Replicated):
             problems = [watcher.problem for watcher in self._watchers]
         raise min(problems, key=lambda problem: isinstance(problem, Unavailable))
 
-    def ask_sentinel(self, question: str) -> Any:
-        """Asks the one that last named the primary."""
-        return cast("_Watcher", self._finder.sentinels[0]).clients[0].call("SENTINEL", question, self.service)
+    def obstacle_to_failover(self) -> str:
+        # The first is the one that last named the primary.
+        watcher = cast("_Watcher", self._finder.sentinels[0])
+        try:
+            verdict = watcher.clients[0].call("SENTINEL", "CKQUORUM", self.service).decode()
+        except Declined as error:
+            verdict = str(error.answer)
+        usable = int(found[1]) if (found := re.search(r"(\d+) usable", verdict)) else 0
+        # A Sentinel often shares the machine that is lost.
+        majority = (watcher.state["num-other-sentinels"] + 1) // 2 + 1
+        needed = max(majority, watcher.state["quorum"])
+        if usable > needed:
+            return ""
+        return f"a failover needs {needed} of the Sentinels, and {usable} can be reached, so none may be lost"
 
     def call(self, *command: object) -> Any:
-        return self.attempt(lambda: self.masters[0].call(*command))
+        return self.masters[0].call(*command)
 
     def close(self) -> None:
         super().close()
