@@ -82,17 +82,18 @@ class Keeper:
         return sum(park.settled for park in self._parks.values())
 
     def _readers(self) -> Iterator[Reader]:
-        """The notices come last, so that the next keeper finds the rest returned."""
         receipts = self._receipts.reader if self._receipts else None
-        readers = self._exit, receipts, *(park.reader for park in self._parks.values()), self._notices
+        readers = self._exit, receipts, *(park.reader for park in self._parks.values())
         return (reader for reader in readers if reader)
 
     @property
     def has_news(self) -> bool:
         """Whether `work` has something to do before its time."""
+        if not self._notices:
+            return False
         if not self._notice:
-            return bool(self._notices and self._notices.has_news)
-        return not self._pause.left and any(reader.has_news for reader in self._readers())
+            return self._notices.has_news
+        return not self._pause.left and any(each.has_news for each in (self._notices, *self._readers()))
 
     def _work(self) -> float:
         if self._notice and not self._term.left:
@@ -110,7 +111,8 @@ class Keeper:
     def _stand(self) -> Reader:
         queue = names.keeper_queue(self._address)
         topology.declare_keeper_queue(self._session, self._address)
-        is_empty = self._session.census(queue) == (0, 0)
+        found = self._session.call("queue_declare", queue, passive=True)
+        is_empty = not (found.message_count or found.consumer_count)
         self._notices = Reader(self._session, queue)
         self._notices.widen(_NOTICES)
         # A policy or an operator may have removed the notices.
@@ -250,17 +252,28 @@ class Keeper:
 
     def resign(self) -> None:
         """Pass the work on with a new notice, which tells the next keeper that nothing went wrong."""
-        if self._notices and self._notice:
-            with suppress(Error), self._aside() as sender:
-                sender.parking.announce(self._address)
-                self._notices.ack([self._notice])
+        self._stop_work()
+        if notices := self._notices:
+            with suppress(Error):
+                # Or the new notice would come here, and go back as if we had been cut off.
+                if held := notices.cancel():
+                    with self._aside() as sender:
+                        sender.parking.announce(self._address)
+                    notices.ack(held)
         self._leave()
 
-    def _leave(self) -> None:
-        for reader in list(self._readers()):
+    def _stop_work(self) -> None:
+        for reader in self._readers():
             reader.leave()
-        self._notices = self._exit = self._receipts = None
+        self._exit = self._receipts = None
         self._notice, self._parks, self._leaving = 0, {}, {}
+
+    def _leave(self) -> None:
+        """The notices go last, so that the next keeper finds the rest returned."""
+        self._stop_work()
+        if self._notices:
+            self._notices.leave()
+            self._notices = None
 
 
 def _by_tag(messages: dict[int, Waiting], refused: dict[int, Refused]) -> dict[int, Refused]:

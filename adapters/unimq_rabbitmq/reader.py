@@ -83,12 +83,22 @@ class Reader:
 
     def give_back(self, keep: Collection[int]) -> None:
         """A delivery outlives its consumer, so what is kept can still be acknowledged."""
+        self._stop()
+        self._return(sorted(set(self._unsettled()).difference(keep)))
+        self._session.turn(0)
+
+    def cancel(self) -> list[int]:
+        """Take no more. Returns the tags of all that is held."""
+        self._stop()
+        # What was on its way from the queue to the channel comes before this answer.
+        self.census()
+        return self._unsettled()
+
+    def _stop(self) -> None:
         self._check()
         for consumer in self._channel.pika.consumer_tags:
             self._channel.call("basic_cancel", consumer)
         self.window = 0
-        self._return(sorted(set(self._unsettled()).difference(keep)))
-        self._session.turn(0)
 
     def _unsettled(self, after: int = 0) -> list[int]:
         last = self.arrived[-1].receipt if self.arrived else self._fetched_through
