@@ -8,12 +8,13 @@ from contextlib import ExitStack
 import unimq
 from unimq_contract import checker
 from unimq_contract.blocking import connecting
-from unimq_contract.support import AFTER_A_RESTART
 from unimq_contract.worker import Worker
 
 THREADS = 100
 #: The group that is neither ordered nor idle waits like this.
 RETRY = unimq.Retry(times=3, delay=0.5)
+#: With no progress for this long, what is left counts as lost. A killed consumer's leases end sooner.
+_STRANDED_AFTER = 60
 _GROUPS = {"plain": {}, "ordered": {"ordered": True, "keys": ["ordered"]}, "idle": {}}
 
 
@@ -75,7 +76,7 @@ class Load:
             return len(left - dead)
 
         left, moved_at = unsettled(), time.monotonic()
-        while left and time.monotonic() - moved_at < AFTER_A_RESTART:
+        while left and time.monotonic() - moved_at < _STRANDED_AFTER:
             time.sleep(0.5)
             if (now_left := unsettled()) < left:
                 left, moved_at = now_left, time.monotonic()

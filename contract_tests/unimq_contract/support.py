@@ -4,7 +4,6 @@ import unimq
 from unimq.testing.inbox import Inbox, eventually
 
 __all__ = [
-    "AFTER_A_RESTART",
     "AT_ONCE",
     "NEVER",
     "Inbox",
@@ -20,8 +19,6 @@ __all__ = [
 #: The default six retries, with no waiting.
 AT_ONCE = unimq.Retry(delay=0)
 NEVER = unimq.Retry(times=0)
-#: A broker may hold a message that falls due as it starts for three minutes.
-AFTER_A_RESTART = 200
 
 
 def fail(message):

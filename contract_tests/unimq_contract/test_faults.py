@@ -17,7 +17,7 @@ from unimq.testing import start
 from unimq_contract.failovers import FailoverStorm
 from unimq_contract.outages import OutageStorm
 from unimq_contract.relay import Relay
-from unimq_contract.support import AFTER_A_RESTART, dead, eventually, fail, listen, until_marker, with_option
+from unimq_contract.support import dead, eventually, fail, listen, until_marker, with_option
 
 #: How far past its timeout a call may end on a busy machine.
 SLACK = 3
@@ -73,12 +73,10 @@ def test_what_was_confirmed_just_before_a_kill_survives_it(server, connect, redi
     # A killed broker may fire a timer twice.
     client = connect(dedup=redis_url)
     client.topic(name).publish("while idle")
-    later, now = sorted(
-        listen(client.queue(name)).wait(2, timeout=AFTER_A_RESTART), key=lambda message: message.text
-    )
+    later, now = sorted(listen(client.queue(name)).wait(2), key=lambda message: message.text)
     assert (later.text, now.text, now.id, now.key) == ("later", "now", "🙂", "🙂")
     assert now.headers == {"🙂": "🙂", "h": "🙂"}
-    in_group = listen(client.topic(name).group("g")).wait(3, timeout=AFTER_A_RESTART)
+    in_group = listen(client.topic(name).group("g")).wait(3)
     assert sorted(message.text for message in in_group) == ["later", "now", "while idle"]
     assert until_marker(watching, watcher) == []
     about_watcher = [
