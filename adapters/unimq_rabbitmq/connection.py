@@ -23,7 +23,7 @@ from unimq.port import (
     steady_time,
 )
 from unimq.record import Record
-from unimq_rabbitmq import dropped, names, notes, topology, waiting
+from unimq_rabbitmq import broadcasts, dropped, names, notes, topology, waiting
 from unimq_rabbitmq.aside import Aside
 from unimq_rabbitmq.keeper import Keeper
 from unimq_rabbitmq.locks import turn_at
@@ -110,8 +110,9 @@ class RabbitMQConnection(Connection):
         """At least as deep as anyone has looked lately, which a tally remembers."""
         if count <= _PEEK_WINDOWS[0]:
             return _PEEK_WINDOWS[0]
-        token = names.peek_token(address)
-        level = min(self.tally(address, token), len(_PEEK_WINDOWS) - 1)
+        token, level = names.peek_token(address), len(_PEEK_WINDOWS) - 1
+        with self.session.briefly("tally"):
+            level = min(self.tally(address, token), level)
         while _PEEK_WINDOWS[level] < min(limit, count):
             level += 1
             self.set_tally(address, token, level)
@@ -144,14 +145,8 @@ class RabbitMQConnection(Connection):
         notes.update(self.session, self._sender.writer(), address, change)
 
     def subscribe(self, address: Address, prefetch: int) -> None:
-        if address.kind == "broadcast":
-            queue = names.broadcast_queue(address)
-            self.session.call(
-                "queue_declare", queue, exclusive=True, auto_delete=True, arguments=topology.CLASSIC
-            )
-            topology.bind(self.session, address, queue)
-        else:
-            queue = names.queue(address)
+        is_broadcast = address.kind == "broadcast"
+        queue = broadcasts.declare(self.session, address) if is_broadcast else names.queue(address)
         reader = Reader(self.session, queue)
         reader.widen(ORDERED_WINDOW if address.ordered and not address.dead else prefetch)
         self._subscription = address, reader
@@ -180,7 +175,7 @@ class RabbitMQConnection(Connection):
             self._bound_at = steady_time()
             # Deleting an exchange removes its bindings, and no consumer is told.
             if address.kind != "queue" and not address.dead:
-                with suppress(Refused):
+                with suppress(Refused), self.session.briefly("bindings"):
                     topology.bind(self.session, address, reader.queue)
         if self._drops:
             self._drops.look()

@@ -35,11 +35,12 @@ def declare(session: Session, source: Address) -> None:
     session.call("exchange_declare", exchange, "direct", durable=True)
     for address in both:
         with suppress(Down):
-            session.call("queue_declare", names.dropped_queue(address), durable=True, arguments=_BOUNDED)
+            # An answer would count the queue, for which 4.x waits a minute if its node is down.
+            session.tell("queue_declare", names.dropped_queue(address), durable=True, arguments=_BOUNDED)
             session.call("queue_bind", names.dropped_queue(address), exchange, names.queue(address))
     with suppress(Down, Refused):
         kept = _BOUNDED | {"x-message-ttl": _WEEK_MS}
-        session.call("queue_declare", names.ALL_DROPPED, durable=True, arguments=kept)
+        session.tell("queue_declare", names.ALL_DROPPED, durable=True, arguments=kept)
         for address in both:
             session.call("queue_bind", names.ALL_DROPPED, exchange, names.queue(address))
 
@@ -60,13 +61,18 @@ class Watch:
         self._rest.reset(self._every)
         for address in sorted(self._watched):
             try:
-                count = self._session.call("queue_purge", names.dropped_queue(address)).message_count
+                count = self._take(names.dropped_queue(address))
             except (Missing, Refused):
                 # Someone else has declared the source.
                 self._watched.remove(address)
-            except Down:
-                pass
             else:
                 if count:
                     cause = f"RabbitMQ dropped at least that many, each {CAUSES}. {WHICH}. {REMEDY}"
                     self.found.append(Loss(count, cause, address.dead))
+
+    def _take(self, queue: str) -> int:
+        """It is a classic queue, on one node. A purge that was given up on would go unreported."""
+        found = 0
+        with self._session.briefly("dropped"):
+            found = self._session.call("queue_declare", queue, passive=True).message_count
+        return int(found and self._session.call("queue_purge", queue).message_count)

@@ -88,7 +88,7 @@ def _newest(session: Session, address: Address, version: int = 1) -> _Note:
                 # A queue that was emptied shows that only while nobody is in line for it.
                 while (census := reader.census())[1] and not census[0]:
                     _back_off(session, 0.1, problem)
-                if census == (0, 0):
+                if census == (0, 0) and session.census(reader.queue) == (0, 0):
                     return _Note()
             else:
                 # A queue also looks unused while it starts, and consuming then would end the connection.

@@ -2,14 +2,15 @@
 
 import math
 import re
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import pika
 import pika._utils
 import pika.exceptions
 from pika.adapters.select_connection import IOLoop
+from pika.spec import Basic
 
 from unimq import net
 from unimq.port import Deadline, Endpoint, Error, Missing, Refused, Unavailable, steady_time
@@ -25,6 +26,9 @@ _NOT_AMQP = (
 _LARGEST_BODY = 512 * 1024 * 1024
 #: If a quorum queue takes longer to count itself, the broker answers that it is empty.
 _TO_COUNT = 0.25
+#: A channel waits a minute for a node that is frozen, or on 4.x dead, even if another leads by then.
+_FOR_A_NODE = 1.5
+_ASKING_THE_LEADER = ("basic_consume", "basic_cancel")
 HELD_TOO_LONG = (
     "RabbitMQ took back a message that was held for longer than its consumer_timeout. "
     "Raise that, or the policy consumer-timeout"
@@ -43,24 +47,44 @@ class Locked(Unavailable):
 
 
 class Down(Unavailable):
-    """The queue exists, but on a node that is down."""
+    """The command needs another node, which is down or silent."""
 
 
 class Channel:
     def __init__(self, session: "Session") -> None:
         self._session = session
         self._closed_by: Exception | None = None
+        self._answers: list[Any] | None = None
         self.pika: Any = session.connection.channel()
         self.pika.add_on_close_callback(lambda _, reason: setattr(self, "_closed_by", reason))
         self.wait(lambda: self.pika.is_open)
 
     def call(self, method: str, *args: Any, **options: Any) -> Any:
         """Send a command and return the broker's answer."""
+        self.ask(method, *args, **options)
+        return self.answer(briefly=method in _ASKING_THE_LEADER and self._session.is_cluster)
+
+    def ask(self, method: str, *args: Any, **options: Any) -> None:
         self.check()
-        answers: list[Any] = []
-        getattr(self.pika, method)(*args, callback=answers.append, **options)
-        self.wait(lambda: answers)
-        return answers[0].method
+        self._answers = answers = list[Any]()
+        if method == "basic_get":
+            self.pika.add_callback(answers.append, [Basic.GetEmpty])
+        getattr(self.pika, method)(*args, callback=lambda frame, *_: answers.append(frame), **options)
+
+    @property
+    def is_unanswered(self) -> bool:
+        return self._answers == [] and not self._closed_by
+
+    def answer(self, *, briefly: bool = False) -> Any:
+        if briefly:
+            patience = Deadline(_FOR_A_NODE * max(1, self._session.endpoint.heartbeat / 10))
+            self.wait(lambda: self._answers or not (patience.left or self._session.blocked_by))
+        else:
+            self.wait(lambda: self._answers)
+        if not self._answers:
+            self._session.held_up = [each for each in self._session.held_up if each.is_unanswered] + [self]
+            raise Down(f"{self._session.endpoint} waits for a node that does not answer")
+        return getattr(self._answers[0], "method", None)
 
     def wait(self, done: Callable[[], object]) -> None:
         self._session.wait(lambda: done() or self._closed_by)
@@ -92,12 +116,13 @@ class Channel:
         self.pika._cancelled.update(self.pika.consumer_tags)
         self.check()
         self.pika.close()
-        self._session.wait(lambda: self.pika.is_closed)
+        if not self.is_unanswered:
+            self._session.wait(lambda: self.pika.is_closed)
 
 
 class Session:
     def __init__(self, endpoint: Endpoint, deadline: Deadline) -> None:
-        self._endpoint = endpoint
+        self.endpoint = endpoint
         self.deadline = deadline
         self._loop = IOLoop()
         self._loop.activate_poller()
@@ -107,11 +132,15 @@ class Session:
         self._alarm_at = math.inf
         self._alarm: Any = None
         self._woken = False
-        self._commands: Channel | None = None
+        #: By subject, as in `briefly`.
+        self._commands: dict[str, Channel] = {}
+        self._subject = ""
+        #: Channels whose commands were given up on.
+        self.held_up: list[Channel] = []
         self.connection: Any = None
 
     def open(self) -> None:
-        endpoint = self._endpoint
+        endpoint = self.endpoint
         parameters = pika.ConnectionParameters(
             endpoint.host,
             endpoint.port,
@@ -138,6 +167,11 @@ class Session:
     def version(self) -> str:
         return str(self.connection.server_properties.get("version", "unknown"))
 
+    @property
+    def is_cluster(self) -> bool:
+        """AMQP does not say, so the URL must."""
+        return len(self.endpoint.hosts) > 1
+
     def is_at_least(self, *version: int) -> bool:
         return tuple(map(int, re.findall(r"\d+", self.version))) >= version
 
@@ -154,27 +188,64 @@ class Session:
             error = inner
         text = str(error) or type(error).__name__
         if "ACCESS_REFUSED" in text:
-            self._failure = Refused(f"{self._endpoint} refused the user name or password")
+            self._failure = Refused(f"{self.endpoint} refused the user name or password")
         elif "NOT_ALLOWED" in text and "is down" not in text:
-            self._failure = Refused(f"{self._endpoint} refused the virtual host: {text}")
+            self._failure = Refused(f"{self.endpoint} refused the virtual host: {text}")
         elif isinstance(error, _NOT_AMQP):
             self._failure = Unavailable(
-                f"{self._endpoint} did not answer in AMQP 0-9-1. Check the port, and TLS"
+                f"{self.endpoint} did not answer in AMQP 0-9-1. Check the port, and TLS"
             )
         else:
             self._failure = net.classify(
-                self._endpoint, error if isinstance(error, OSError) else OSError(text)
+                self.endpoint, error if isinstance(error, OSError) else OSError(text)
             )
 
     def call(self, method: str, *args: Any, **options: Any) -> Any:
         """Send a command on a channel of its own, since a refusal closes the channel."""
+        channel = self._command_channel()
+        channel.ask(method, *args, **options)
+        return channel.answer(briefly=bool(self._subject))
+
+    def tell(self, method: str, *args: Any, **options: Any) -> None:
+        """Send a command that gets no answer. The next `call` raises its refusal, or nothing does."""
+        getattr(self._command_channel().pika, method)(*args, **options)
+
+    def _command_channel(self) -> Channel:
         self.check()
-        if not self._commands or not self._commands.pika.is_open:
-            self._commands = Channel(self)
-        return self._commands.call(method, *args, **options)
+        channel = self._commands.get(self._subject)
+        if not channel or not channel.pika.is_open:
+            channel = self._commands[self._subject] = Channel(self)
+        elif self._subject and channel.is_unanswered:
+            raise Down(f"{self.endpoint} still waits for a node that does not answer")
+        return channel
+
+    @contextmanager
+    def briefly(self, subject: str) -> Iterator[None]:
+        """For commands that work need not wait for: the block ends at one that is held up by another node.
+
+        Later blocks with the same subject end at once, until that command has been answered.
+        """
+        self._subject = subject
+        try:
+            with suppress(Down):
+                yield
+        finally:
+            self._subject = ""
 
     def census(self, queue: str) -> tuple[int, int]:
         """Its ready messages, and its consumers."""
+        if any(counts := self._count(queue)) or not self.is_cluster:
+            return counts
+        # A queue whose leader is gone is said to be empty. Only a leader can say so to a `basic_get`.
+        channel = Channel(self)
+        # It is `Locked` if the queue has a single active consumer.
+        with suppress(Locked, Refused):
+            channel.ask("basic_get", queue)
+            channel.answer(briefly=True)
+            channel.close()
+        return self._count(queue)
+
+    def _count(self, queue: str) -> tuple[int, int]:
         for _ in range(3):
             in_time = Deadline(_TO_COUNT)
             answer = self.call("queue_declare", queue, passive=True)
@@ -189,10 +260,10 @@ class Session:
         while not done():
             self.check()
             if self.blocked_by:
-                problem = f"{self._endpoint} blocks publishers: {self.blocked_by}"
+                problem = f"{self.endpoint} blocks publishers: {self.blocked_by}"
             else:
                 hint = "" if self.connection.bytes_received else ". Check the port"
-                problem = f"no AMQP answer from {self._endpoint} in time{hint}"
+                problem = f"no AMQP answer from {self.endpoint} in time{hint}"
             self.turn(self.deadline.slice(problem))
 
     def idle(self, timeout: float) -> None:
@@ -216,8 +287,8 @@ class Session:
         now = steady_time()
         if self.connection.bytes_received != self._heard[0]:
             self._heard = self.connection.bytes_received, now
-        elif now - self._heard[1] > self._endpoint.patience:
-            self._failure = Unavailable(f"{self._endpoint} has been silent for {self._endpoint.patience:g} s")
+        elif now - self._heard[1] > self.endpoint.patience:
+            self._failure = Unavailable(f"{self.endpoint} has been silent for {self.endpoint.patience:g} s")
 
     def _on_alarm(self) -> None:
         self._alarm_at, self._alarm = math.inf, None
@@ -235,8 +306,10 @@ class Session:
 
     def finish(self) -> None:
         self.check()
-        self.connection.close()
-        self.wait(lambda: self.connection.is_closed)
+        # The broker would finish that command first.
+        if not any(channel.is_unanswered for channel in self.held_up):
+            self.connection.close()
+            self.wait(lambda: self.connection.is_closed)
 
     def close(self) -> None:
         # pika has no public way to drop a connection whose peer does not answer.

@@ -1,12 +1,12 @@
 """Declaring and deleting exchanges and queues."""
 
 import re
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from unimq.port import Address, ConfigError, Missing, Refused, Unsupported
 from unimq_rabbitmq import dropped, names
-from unimq_rabbitmq.session import Down, Mismatch, Session
+from unimq_rabbitmq.session import Mismatch, Session
 
 #: How long a new quorum queue can exist without working.
 TO_START = 2.0
@@ -63,8 +63,13 @@ def declare(session: Session, address: Address) -> None:
         if address.ordered:
             raise
     if address.kind == "group":
-        bind(session, address, name)
-        save_bindings(session, name)
+        bound = session.endpoint.memory.setdefault("bound groups", set())
+        # While a node is frozen, 3.x makes even a binding that exists wait for it.
+        is_known = session.is_cluster and address in bound and not missing
+        with session.briefly("bindings") if is_known else nullcontext():
+            bind(session, address, name)
+            save_bindings(session, name)
+        bound.add(address)
 
 
 def _check_order(session: Session, address: Address) -> None:
@@ -166,8 +171,11 @@ def _create(session: Session, queues: dict[str, dict[str, Any]]) -> None:
     # messages. Declaring a newer one ends that at once.
     scratch = names.scratch_queue(name)
     with suppress(Refused, Missing):
-        session.call("queue_declare", scratch, durable=True, arguments=QUORUM | {"x-expires": 60_000})
-        session.call("queue_delete", scratch)
+        life_ms = 1000 if session.is_cluster else 60_000
+        session.call("queue_declare", scratch, durable=True, arguments=QUORUM | {"x-expires": life_ms})
+        # While a node is down, 3.x takes 5 s to delete a quorum queue.
+        if not session.is_cluster:
+            session.call("queue_delete", scratch)
 
 
 def delete(session: Session, address: Address) -> None:
@@ -180,10 +188,10 @@ def delete(session: Session, address: Address) -> None:
         session.call("queue_delete", name)
     session.call("exchange_delete", names.dropped_exchange(address))
     for name in map(names.dropped_queue, both):
-        with suppress(Down):
+        with session.briefly(name):
             session.call("queue_delete", name)
     # It expires by itself, so a user who may not remove it can still delete the source.
-    with suppress(Refused):
+    with suppress(Refused), session.briefly("tally"):
         session.call("queue_delete", names.tally_queue(names.peek_token(address)))
 
 
