@@ -16,7 +16,13 @@ from unimq_memory.connection import MemoryConnection
 STOCK = {
     "memory": {},
     "activemq": {"ActiveMQ version": "ok", "enableAckCompaction": "not checked"},
-    "rabbitmq": {"RabbitMQ version": "ok", "frame_max": "ok", "consumer_timeout": "not checked"},
+    "rabbitmq": {
+        "RabbitMQ version": "ok",
+        "frame_max": "ok",
+        "consumer_timeout": "not checked",
+        "loss of a node": "not checked",
+        "clock of RabbitMQ": "ok",
+    },
     "rocketmq": {
         "fileReservedTime on broker-a": "warning",
         "flushDiskType on broker-a": "warning",

@@ -1,12 +1,13 @@
 """What `unimq doctor` checks on RabbitMQ. AMQP shows few of a broker's settings."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
-from unimq.diagnostics import Finding, setting, unseen
-from unimq.port import Missing, Refused
-from unimq_rabbitmq import dropped, names
+from unimq.diagnostics import Finding, clock_skew, node_loss, setting, unseen
+from unimq.port import Error, Missing, Refused
+from unimq_rabbitmq import dropped, names, peers, probe
 from unimq_rabbitmq.connection import RabbitMQConnection
-from unimq_rabbitmq.session import Down
+from unimq_rabbitmq.session import Locked, Session
 
 #: A message's properties must fit in one frame, and ours stay below this.
 _LEAST_FRAME = 32_768
@@ -29,6 +30,15 @@ def checks(connection: RabbitMQConnection) -> Iterator[Finding]:
         "a message with many headers closes the connection",
         "Set frame_max = 131072 in rabbitmq.conf",
     )
+    yield _node_loss(connection.session)
+    yield _clock(connection.session)
+    if connection.session.is_cluster:
+        yield unseen(
+            "net_ticktime",
+            "The cluster waits about this long, a minute by default, before it gives up on a frozen node "
+            "and passes on the messages that its consumers hold",
+            "Lower it in rabbitmq.conf, on every node alike, if the network between them is reliable",
+        )
     yield unseen(
         "consumer_timeout",
         "A message that is held longer is delivered again. It is 30 minutes by default before 3.12, and on "
@@ -54,14 +64,55 @@ def checks(connection: RabbitMQConnection) -> Iterator[Finding]:
     )
 
 
-def _dropped(connection: RabbitMQConnection) -> Finding:
-    check = "dropped messages"
+def _node_loss(session: Session) -> Finding:
+    remedy = "Run three nodes as one cluster, and list them all in the URL"
+    if not session.is_cluster:
+        why = "The URL has one host, and AMQP does not show other nodes. If it has none, messages go with it"
+        return node_loss(None, why, remedy)
     try:
-        count = connection.session.ready(names.ALL_DROPPED)
+        witness = probe.own_queue(session)
+    except Refused as refusal:
+        return node_loss(None, str(refusal), "Let this user use the names unimq-doctor.*")
+    nodes = set()
+    for peer in peers.visit(session):
+        try:
+            with suppress(Locked):
+                peer.call("queue_declare", witness, passive=True)
+            nodes.add(probe.stamps(peer).node)
+        except Missing:
+            why = f"{session.endpoint} and {peer.endpoint} are not one cluster, so each has its own messages"
+            return node_loss(False, why, remedy)
+        except Error:
+            continue
+    found = f"the URL's {len(session.endpoint.hosts)} hosts lead to {len(nodes)}"
+    if len(nodes) < 2:
+        return node_loss(None, f"It takes two nodes, and {found} now", remedy)
+    return node_loss(
+        True,
+        f"{found} nodes of one cluster, and a quorum queue confirms once most of its members have a message. "
+        "A queue that is older than a node needs `rabbitmq-queues grow`",
+    )
+
+
+def _clock(session: Session) -> Finding:
+    try:
+        return clock_skew("RabbitMQ", lambda: probe.stamps(session).time, resolution=1)
+    except Refused:
+        risk = "If it differs from this machine's, times to live are off"
+        return unseen("clock of RabbitMQ", risk, "Run NTP on every machine that has a server or a client")
+
+
+def _dropped(connection: RabbitMQConnection) -> Finding:
+    check, count, problem = "dropped messages", None, f"the node that has {names.ALL_DROPPED} is down"
+    try:
+        with connection.session.briefly("dropped"):
+            count = connection.session.call("queue_declare", names.ALL_DROPPED, passive=True).message_count
     except Missing:
         count = 0
-    except (Down, Refused) as error:
-        return Finding(check, "not checked", str(error), f"See that the queue {names.ALL_DROPPED} is empty")
+    except Refused as error:
+        problem = str(error)
+    if count is None:
+        return Finding(check, "not checked", problem, f"See that the queue {names.ALL_DROPPED} is empty")
     if not count:
         return Finding(check, "ok", "none in the last week")
     return Finding(
