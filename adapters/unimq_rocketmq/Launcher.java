@@ -25,7 +25,10 @@ import org.apache.rocketmq.store.ha.autoswitch.AutoSwitchHAService;
 public class Launcher {
     public static void main(String[] args) {
         try {
-            refuseUnknownSettings(Path.of(args[1]));
+            // A running broker whose settings are changed rewrites the file, with names that it cannot read.
+            if (!Files.exists(Path.of(System.getProperty("user.home"), "store"))) {
+                refuseUnknownSettings(Path.of(args[1]));
+            }
             BrokerController broker = BrokerStartup.createBrokerController(args);
             if (broker.getBrokerConfig().isEnableControllerMode()) {
                 confineReplicaPort(broker);

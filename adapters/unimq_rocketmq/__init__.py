@@ -9,6 +9,7 @@ adapter = Adapter(
     server="unimq_rocketmq.server:RocketMQServer",
     container="unimq_rocketmq.container:recipe",
     requirement="unimq[rocketmq]",
+    options={"cluster": str},
     # The broker keeps only offsets for these, and the adapter does the rest.
     jobs={"broadcast": "both", "depth": "both"},
     flush_settings={"flushDiskType": "SYNC_FLUSH"},

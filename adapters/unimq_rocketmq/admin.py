@@ -1,6 +1,7 @@
 """Consumer groups, offsets, and a master's own settings."""
 
 import json
+import re
 import time
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -112,7 +113,22 @@ def max_offsets(cluster: Cluster, channel: Channel, topic: str, queues: int) -> 
     """Past every message that has been confirmed so far."""
     if queues:
         _wait_for_index(cluster, channel)
+    return indexed(channel, topic, queues)
+
+
+def indexed(channel: Channel, topic: str, queues: int) -> list[int]:
     return [offset_in(channel.wait(request)) or 0 for request in ask_ends(channel, topic, range(queues))]
+
+
+def offsets_at(channel: Channel, topic: str, queues: int, time_ms: int) -> list[int]:
+    """Of the first messages that the master has stored since then."""
+    requests = ask_offsets_at(channel, topic, range(queues), time_ms)
+    return [offset_in(channel.wait(request)) or 0 for request in requests]
+
+
+def ask_offsets_at(channel: Channel, topic: str, queues: Iterable[int], time_ms: int) -> list[Request]:
+    fields = {"topic": topic, "timestamp": time_ms}
+    return [channel.request(Code.OFFSET_AT, fields | {"queueId": queue}) for queue in queues]
 
 
 def pull(
@@ -183,7 +199,28 @@ def settings_in(reply: Reply) -> dict[str, str]:
     return dict(line.split("=", 1) for line in lines if "=" in line)
 
 
+def has_controller(channel: Channel) -> bool:
+    """Only an administrator is told."""
+    return channel.call(Code.EPOCHS).status == Status.OK
+
+
+def clock_ms(channel: Channel) -> int | None:
+    return clock_in(statistics(channel))
+
+
+def clock_in(table: Mapping[str, str]) -> int | None:
+    """A master's time, up to a second behind. It tells an administrator when it started, and its uptime."""
+    uptime = [int(re.sub(r"\D", "", part) or 0) for part in table.get("runtime", "").split(", ")]
+    if len(uptime) != 4 or "bootTimestamp" not in table:
+        return None
+    days, hours, minutes, seconds = uptime
+    return int(table["bootTimestamp"]) + (((days * 24 + hours) * 60 + minutes) * 60 + seconds) * 1000
+
+
 def statistics(channel: Channel) -> dict[str, str]:
     """Only an administrator gets any, and a master has none just after it has started."""
-    reply = channel.call(Code.STATISTICS)
+    return statistics_in(channel.call(Code.STATISTICS))
+
+
+def statistics_in(reply: Reply) -> dict[str, str]:
     return dict(json.loads(reply.body)["table"]) if reply.status == Status.OK else {}

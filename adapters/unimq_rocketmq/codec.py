@@ -38,6 +38,14 @@ _SHORT_TOPIC_MAGIC, _LONG_TOPIC_MAGIC = 0xDAA320A7, 0xDAA320AB
 _COMPRESSED, _BORN_IPV6, _STORED_IPV6 = 1, 16, 32
 
 
+class Timer(NamedTuple):
+    """Where a delayed message goes, and when."""
+
+    topic: str
+    queue: int
+    fires_at: int
+
+
 class Stored(NamedTuple):
     record: Record
     topic: str
@@ -46,8 +54,7 @@ class Stored(NamedTuple):
     redelivered: bool
     #: The broker's own receipt, on a message whose lease once ran out.
     receipt: str | None
-    #: The topic that a delayed message is for, and when its timer fires.
-    timer: tuple[str, int] | None
+    timer: Timer | None
 
 
 def _is_brokers(name: str) -> bool:
@@ -135,13 +142,20 @@ def _decode_one(data: bytes, start: int) -> tuple[Stored, int]:
         record.body = b""
     wire.unpack(record, {name: value for name, value in properties.items() if not _is_brokers(name)})
     topic = data[topic_start:topic_end].decode()
-    fires_at = properties.get("TIMER_OUT_MS", "")
-    timer = (
-        (properties.get("REAL_TOPIC", ""), int(fires_at))
-        if fires_at.isdecimal() and len(fires_at) < 20
-        else None
-    )
+    timer = _timer(properties) if "TIMER_OUT_MS" in properties else None
     return Stored(record, topic, queue, offset, returns > 0, properties.get("POP_CK"), timer), start + size
+
+
+def _timer(properties: dict[str, str]) -> Timer | None:
+    numbers = properties.get("REAL_QID", "0"), properties["TIMER_OUT_MS"]
+    if not all(number.isdecimal() and len(number) < 20 for number in numbers):
+        return None
+    return Timer(properties.get("REAL_TOPIC", ""), *map(int, numbers))
+
+
+def place_in_log(data: bytes) -> int:
+    """Of the first message, in the one log that holds all of a master's topics."""
+    return int.from_bytes(data[28:36])
 
 
 def _unshrunk(data: bytes, properties: dict[str, str]) -> bytes:

@@ -17,7 +17,7 @@ from unimq.port import (
 )
 from unimq.record import Record
 from unimq_rocketmq import admin, dead_letters, names, notes, pull, sending, timers, topology
-from unimq_rocketmq.cluster import Cluster
+from unimq_rocketmq.cluster import Cluster, Share
 from unimq_rocketmq.polling import Poller
 from unimq_rocketmq.pop import Pop
 from unimq_rocketmq.tallies import Tally
@@ -61,18 +61,26 @@ class RocketMQConnection(Connection):
 
     def count(self, address: Address, wanted: Wanted | None) -> Depth:
         if address.dead:
-            return Depth(dead_letters.at_rest(self.cluster, address, lambda: self._count(address)))
-        return Depth(self._count(address), "at most" if wanted else "exactly")
+            return dead_letters.at_rest(self.cluster, address, lambda: self._count(address, None))
+        return self._count(address, wanted)
 
-    def _count(self, address: Address) -> int:
+    def _count(self, address: Address, wanted: Wanted | None) -> Depth:
         cluster, group = self.cluster, names.consumer_group(address)
-        unread: list[range] = []
-        for topic in names.sources(address):
-            for share in cluster.route(topic, fresh=True):
-                unread += admin.unread(cluster, share, group, topic)
-                if not address.dead:
-                    unread.append(admin.lapsed(cluster.channel(share.address), group, topic))
-        return sum(map(len, unread))
+
+        def count_in(place: tuple[str, Share]) -> int:
+            topic, share = place
+            unread = admin.unread(cluster, share, group, topic)
+            if not address.dead:
+                unread.append(admin.lapsed(cluster.channel(share.address), group, topic))
+            return sum(map(len, unread))
+
+        places = [(topic, it) for topic in names.sources(address) for it in cluster.route(topic, fresh=True)]
+        if wanted:
+            return Depth(sum(map(count_in, places)), "at most")
+        counts = cluster.on_each(places, count_in)
+        return Depth(
+            sum(counts.values()), "exactly" if len(counts) == len(places) and cluster.is_whole else "at least"
+        )
 
     def browse(self, address: Address, limit: int) -> list[Record]:
         cluster, group, topic = self.cluster, names.consumer_group(address), names.target(address)
@@ -116,6 +124,9 @@ class RocketMQConnection(Connection):
         assert self._poller
         self._poller.ack(receipts)
 
+    def taken_back(self) -> Collection[Any]:
+        return self._poller.taken_back() if self._poller else ()
+
     def give_back(self, keep: Collection[Any]) -> None:
         assert isinstance(self._poller, Pop)
         self._poller.give_back(keep)
@@ -133,4 +144,6 @@ class RocketMQConnection(Connection):
             self._poller.finish()
 
     def close(self) -> None:
+        if self._poller:
+            self._poller.close()
         self.cluster.network.close()

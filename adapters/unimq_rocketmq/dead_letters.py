@@ -5,13 +5,14 @@ A replay that met such a move could miss letters, so those who take letters shar
 
 import struct
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
 
 from unimq.port import Address, Deadline, Error
 from unimq.record import new_id, now_ms
-from unimq_rocketmq import admin, names, sending
+from unimq_rocketmq import admin, batching, names
 from unimq_rocketmq.chores import Steps
-from unimq_rocketmq.cluster import Cluster
+from unimq_rocketmq.cluster import Cluster, Share
 from unimq_rocketmq.leases import Lease, Reader
 from unimq_rocketmq.locks import Lock
 from unimq_rocketmq.remoting import BATCH, Code, Status
@@ -81,9 +82,9 @@ class Keeper:
             if reply.status != Status.OK:
                 return
             leases = reader.leases_in(reply)
-            for batch in sending.batches([lease.record for lease in leases], range(len(leases))):
+            for batch in batching.batches([lease.record for lease in leases], range(len(leases))):
                 [reply] = yield [batch.send(reader.channel, reader.topic, queue)]
-                if reply.status != Status.OK and reply.status not in sending.STORED_WEAKLY:
+                if reply.status != Status.OK and reply.status not in batching.STORED_WEAKLY:
                     yield [lease.change(0) for lease in leases if not lease.acked]
                     raise reply.error()
                 yield from self._acknowledge([leases[index] for index in batch.indexes])
@@ -123,9 +124,20 @@ def at_rest(cluster: Cluster, address: Address, look: Callable[[], T]) -> T:
 
 def _moves(cluster: Cluster, address: Address) -> list[range]:
     """What is left of the last move in each queue."""
-    group, topic, moves = names.consumer_group(address), names.target(address), []
-    for share in cluster.route(topic):
-        for queue in range(share.read_queues):
-            places = admin.get_offsets(cluster.channel(share.address), group, topic, [queue, _GOAL + queue])
-            moves.append(range(places[0] or 0, places[1] or 0))
-    return moves
+    group, topic = names.consumer_group(address), names.target(address)
+
+    def on(share: Share) -> list[range]:
+        channel, queues = cluster.channel(share.address), range(share.read_queues)
+        places = [admin.get_offsets(channel, group, topic, [queue, _GOAL + queue]) for queue in queues]
+        return [range(offset or 0, goal or 0) for offset, goal in places]
+
+    return [move for moves in cluster.on_each(cluster.route(topic), on).values() for move in moves]
+
+
+def copy_cursor(cluster: Cluster, reader: Reader, queues: int) -> None:
+    """To the replicas, which would get it only seconds later, and bring back what was just taken."""
+    with suppress(Error):
+        for replica in cluster.replicas(reader.master):
+            offsets = admin.group_offsets(reader.channel, reader.group, reader.topic, queues)
+            known = {queue: offset for queue, offset in enumerate(offsets) if offset is not None}
+            admin.set_offsets(replica, reader.group, reader.topic, known)

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from unimq.diagnostics import Finding, setting, unseen
+from unimq.diagnostics import Finding, clock_skew, setting, unseen
 from unimq.port import Address, Missing, Refused, Unavailable
-from unimq_rocketmq import admin, chores, names, retention
+from unimq_rocketmq import admin, chores, names, replication, retention
 from unimq_rocketmq.cluster import Cluster
 from unimq_rocketmq.connection import RocketMQConnection
 from unimq_rocketmq.remoting import Channel, Code
@@ -37,21 +37,31 @@ _DISK_REMEDY = "Free some space on the broker's disk, or enlarge it"
 
 def checks(connection: RocketMQConnection) -> Iterator[Finding]:
     cluster = connection.cluster
-    for master, address in sorted(cluster.masters().items()):
+    cluster.masters()
+    verdicts = {}
+    for master, brokers in sorted(cluster.brokers.items()):
+        if not brokers.master:
+            yield Finding(master, "failed", "only replicas are running", "Start its master")
+            continue
         try:
-            channel = cluster.channel(address)
-            yield from _settings(master, channel)
+            channel = cluster.channel(brokers.master)
+            yield from _settings(master, known := admin.settings(channel))
             yield _disk(master, channel)
+            yield _clock(master, channel)
+            verdicts[master] = replication.judge(known, replication.in_sync(channel), len(brokers.replicas))
         except Unavailable as error:
             remedy = "Start it, or set its brokerIP1 to an address that clients can reach"
             yield Finding(master, "failed", str(error), remedy)
+    yield replication.finding(
+        {name: verdicts.get(name, replication.AWAY) for name in sorted(cluster.brokers)}
+    )
     yield from _losses(cluster)
 
 
 def _losses(cluster: Cluster) -> list[Finding]:
     findings: list[Finding] = []
     looked_at = 0
-    for topic in sorted(json.loads(cluster.ask_name_server(Code.TOPICS).ok().body)["topicList"]):
+    for topic in sorted(json.loads(cluster.name_servers.ask(Code.TOPICS).ok().body)["topicList"]):
         if (source := names.source_of(topic)) and source.name.startswith(cluster.endpoint.prefix):
             try:
                 # It may have been deleted just now, or be another user's.
@@ -80,21 +90,20 @@ def _lost(cluster: Cluster, address: Address) -> Iterator[Finding]:
         yield Finding(f"retention of {address}", "failed" if new else "warning", detail, retention.REMEDY)
 
 
-def _settings(master: str, channel: Channel) -> Iterator[Finding]:
-    known = admin.settings(channel)
+def _settings(master: str, known: dict[str, str]) -> Iterator[Finding]:
     for name, rule in _RULES.items():
         check, remedy = f"{name} on {master}", f"Set {name}={rule.advice} in broker.conf"
         if name in known:
             yield setting(check, known[name], rule.is_fine(known[name]), rule.risk, remedy)
         else:
             yield unseen(check, f"If it is wrong, {rule.risk}", remedy)
-    if known.get("brokerRole") != "SYNC_MASTER":
-        yield Finding(
-            f"replicas of {master}",
-            "not checked",
-            "if it has any, a failover can lose the confirmed messages that they still lack",
-            "With replicas, set brokerRole=SYNC_MASTER in broker.conf",
-        )
+
+
+def _clock(master: str, channel: Channel) -> Finding:
+    if admin.clock_ms(channel) is None:
+        risk = "Delays are off by as much as the clocks differ"
+        return unseen(f"clock of {master}", risk, "Run NTP on every machine that has a server or a client")
+    return clock_skew(master, lambda: (admin.clock_ms(channel) or 0) / 1000, resolution=1)
 
 
 def _disk(master: str, channel: Channel) -> Finding:

@@ -12,6 +12,8 @@ from unimq.port import Address
 BROADCAST_GROUP = "unimq%broadcast"
 ORDER_GROUP = "unimq%order"
 LOCK_GROUP = "unimq%lock"
+#: The broker's own log of delayed messages.
+TIMERS = "rmq_sys_wheel_timer"
 _LONGEST = 120
 _BROKERS = re.compile(
     r"TBW102|BenchmarkTest|SELF_TEST_TOPIC|OFFSET_MOVED_EVENT|SCHEDULE_TOPIC_XXXX|CHECKPOINT_TOPIC"

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from unimq.port import Address, Delivery, Error, Loss, Unavailable, steady_time
-from unimq_rocketmq import admin, names, sending
+from unimq_rocketmq import admin, dead_letters, names, sending, topology
 from unimq_rocketmq.cluster import Cluster, Share
 from unimq_rocketmq.leases import Lease, Reader
 from unimq_rocketmq.polling import Poller
@@ -44,6 +44,10 @@ class _Feed(Reader):
     checked_at: float = 0.0
 
 
+def _orphans(feed: Reader) -> tuple[str, ...]:
+    return "leases", feed.group, feed.topic, feed.master
+
+
 class Pop(Poller[_Feed]):
     def __init__(self, cluster: Cluster, address: Address, losses: list[Loss]) -> None:
         self._address = address
@@ -58,15 +62,56 @@ class Pop(Poller[_Feed]):
         self._renewing: list[Lease] = []
         self._acks: list[tuple[_Feed, Request, bytes]] = []
         self._renew_at = 0.0
+        self._taken_back: list[Lease] = []
         self._upkeep = Upkeep(cluster, address, losses)
         super().__init__(cluster, names.sources(address), losses)
 
     def _new_feed(self, topic: str, share: Share, channel: Channel) -> _Feed:
         noted = not self._address.dead and admin.read_group(channel, self._group)[1]
-        offsets = admin.group_offsets(channel, self._group, topic, share.read_queues if noted else 0)
-        passed = {queue: offset or 0 for queue, offset in enumerate(offsets)}
+        is_shared = topic != names.target(self._address)
+        queues = share.read_queues if noted or is_shared else 0
+        offsets = admin.group_offsets(channel, self._group, topic, queues)
+        if is_shared and None in offsets and not self._address.never_declare:
+            # This master was away or a replica when the group began. A poll would bring older messages.
+            topology.declare(self._cluster, self._address)
+            noted = admin.read_group(channel, self._group)[1]
+            offsets = admin.group_offsets(channel, self._group, topic, queues)
+            if offsets and set(offsets) == {None}:
+                raise Unavailable(f"{self._address} could not be declared on {share.master!r}")
+        passed = {queue: offset or 0 for queue, offset in enumerate(offsets) if noted}
         watch = self._upkeep.add(Reader(channel, self._group, topic, share.master), share.read_queues)
-        return _Feed(channel, self._group, topic, share.master, passed, watch)
+        feed = _Feed(channel, self._group, topic, share.master, passed, watch)
+        for lease in self._cluster.endpoint.memory.pop(_orphans(feed), ()):
+            if steady_time() - lease.since < self._lease:
+                replace(lease, reader=feed).change(0)
+        return feed
+
+    def _drop(self, feed: _Feed) -> None:
+        self._upkeep.drop(feed.channel)
+        self._leave_behind(feed)
+        for lease in [lease for lease, holder in self._held.items() if holder is feed]:
+            del self._held[lease]
+            self._kept.discard(lease)
+            self._taken_back.append(lease)
+        self._unwanted = [lease for lease in self._unwanted if lease in self._held]
+        self._renewing = [lease for lease in self._renewing if lease in self._held]
+        self._acks = [ack for ack in self._acks if ack[0] is not feed]
+
+    def _leave_behind(self, feed: _Feed) -> None:
+        """Leases outlive a connection, and a master too. The next feed ends them, so that nothing waits."""
+        # During a renewal the terms are unknown, and ending the old ones would make a copy.
+        leases = [lease for lease, holder in self._held.items() if holder is feed and not lease.renewal]
+        if leases:
+            self._cluster.endpoint.memory.setdefault(_orphans(feed), []).extend(leases)
+
+    def taken_back(self) -> list[Lease]:
+        leases, self._taken_back = self._taken_back, []
+        return leases
+
+    def close(self) -> None:
+        for feed in self._feeds.values():
+            self._leave_behind(feed)
+        self._held.clear()
 
     def _ask(self, prefetch: int) -> None:
         if self._unwanted:
@@ -76,6 +121,8 @@ class Pop(Poller[_Feed]):
             self._renew(now)
         free = prefetch + len(self._kept) - len(self._held)
         for feed in self._feeds.values():
+            if feed.channel.stream.failure:
+                continue
             room = free - sum(poll.size for poll in feed.polls)
             while now >= feed.rest_until and (
                 room > 0
@@ -171,7 +218,7 @@ class Pop(Poller[_Feed]):
         for lease in receipts:
             lease.acked = True
             # While it is being renewed, its terms are unknown.
-            if not lease.renewal:
+            if not lease.renewal and lease in self._held:
                 by_feed.setdefault(self._held.pop(lease), []).append(lease)
         for feed, leases in by_feed.items():
             if self._kept:
@@ -218,6 +265,7 @@ class Pop(Poller[_Feed]):
         self._cluster.network.wake()
 
     def finish(self) -> None:
+        self._drop_failed_feeds()
         self._flush()
         self._upkeep.finish()
         self._await_prompt_polls()
@@ -230,6 +278,8 @@ class Pop(Poller[_Feed]):
             feed.channel = self._cluster.channel(share.address)
         self._return(list(self._held))
         self._flush()
+        for (_, share), feed in self._feeds.items() if self._address.dead else ():
+            dead_letters.copy_cursor(self._cluster, feed, share.read_queues)
 
     def _await_prompt_polls(self) -> None:
         """What an unread reply holds would stay leased, and be missed by everyone until that ends."""

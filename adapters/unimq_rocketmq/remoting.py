@@ -5,19 +5,22 @@ import hmac
 import itertools
 import json
 import re
+import selectors
 import struct
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, NamedTuple
 
 from unimq.net import Network
-from unimq.port import Endpoint, Error, Missing, Refused, Unavailable
+from unimq.port import Endpoint, Error, Missing, Refused, Unavailable, steady_time
 
 Fields = Mapping[str, object]
 
 #: The most messages that the broker gives for one request.
 BATCH = 32
+#: A server that has said nothing for this many seconds of a wait is looked into.
+QUIET = 0.5
 _PREFIX = struct.Struct(">II")
 _VERSION = 479
 _IS_REPLY = 1
@@ -34,6 +37,7 @@ class Code(IntEnum):
     CREATE_TOPIC = 17
     SETTINGS = 26
     STATISTICS = 28
+    OFFSET_AT = 29
     MAX_OFFSET = 30
     MIN_OFFSET = 31
     UNREGISTER = 35
@@ -50,7 +54,9 @@ class Code(IntEnum):
     SEND_BATCH = 320
     GET_TOPIC = 351
     GET_GROUP = 352
+    REPLICAS = 907
     SYNC_STATE = 1006
+    EPOCHS = 1007
     POP = 200050
     CHANGE_LEASE = 200053
     BATCH_ACK = 200151
@@ -145,6 +151,12 @@ class Channel:
         self._numbers = itertools.count()
         self._pending: dict[int, Request] = {}
         self.stream = network.connect(host, port, timeout)
+        #: As the name server lists it.
+        self.address = self.stream.peer
+        #: Called now and then while a wait is quiet. It may raise to end the wait.
+        self.when_quiet: Callable[[Channel], None] | None = None
+        self._connected_at = self.stream.heard_at
+        self._pinged_at = 0.0
 
     def request(self, code: Code, fields: Fields | None = None, body: bytes = b"") -> Request:
         texts = {name: str(value) for name, value in (fields or {}).items()}
@@ -169,6 +181,21 @@ class Channel:
         """Signing off a client that never signed on does nothing, and needs a login but no permission."""
         return self.request(Code.UNREGISTER, {"clientID": "unimq", "producerGroup": "unimq"})
 
+    @property
+    def answered_at(self) -> float:
+        """0 until the server has shown a sign of life. The system accepts connections for a frozen one."""
+        return self.stream.heard_at if self.stream.heard_at > self._connected_at else 0
+
+    def unanswered_for(self) -> float:
+        """How long a ping has been out. It sends one if none is, as a slow request proves nothing."""
+        now = steady_time()
+        self.stream.move(selectors.EVENT_READ)
+        if self.stream.heard_at < self._pinged_at:
+            return now - self._pinged_at
+        self._pinged_at = steady_time()
+        self.ping()
+        return 0
+
     def read(self) -> None:
         """Hand the replies that have arrived to their requests."""
         if not self.stream.incoming:
@@ -186,9 +213,23 @@ class Channel:
                 request.reply = reply
 
     def wait(self, request: Request) -> Reply:
-        self._network.wait(self.stream, self.read, lambda: request.reply)
+        self.wait_until(lambda: request.reply)
         assert request.reply
         return request.reply
+
+    def wait_until(self, done: Callable[[], object]) -> None:
+        began = steady_time()
+
+        def is_done() -> object:
+            if result := done():
+                return result
+            if self.when_quiet and steady_time() - max(began, self.stream.heard_at) > QUIET:
+                self.when_quiet(self)
+                self.read()
+                return done()
+            return False
+
+        self._network.wait(self.stream, self.read, is_done)
 
     def call(self, code: Code, fields: Fields | None = None, body: bytes = b"") -> Reply:
         return self.wait(self.request(code, fields, body))

@@ -1,47 +1,27 @@
-"""Choosing a queue for each message, and sending in batches."""
+"""Choosing a master and a queue for each message, and sending."""
 
 import random
 import zlib
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from unimq.port import Error, Missing, Refused, StoredWeakly, Unavailable
-from unimq.record import Record, now_ms
-from unimq_rocketmq import codec, order_keys
+from unimq.port import Error, Missing, Refused, StoredWeakly, Unavailable, steady_time
+from unimq.record import Record
+from unimq_rocketmq import admin, names, order_keys
+from unimq_rocketmq.batching import STORED_WEAKLY, Batch, batches
 from unimq_rocketmq.cluster import Cluster, Share
 from unimq_rocketmq.order_keys import Slot
-from unimq_rocketmq.remoting import Channel, Code, Reply, Request, Status
+from unimq_rocketmq.remoting import QUIET, Channel, Reply, Status
 
 #: A publisher stays on one queue this long, so that a small flow arrives in the order it was sent.
 _MESSAGES_PER_TURN = 1000
-_BATCH_BYTES = 4_000_000
-#: The broker refuses a timer of over three days. The core sends a message back for what remains.
-_LONGEST_TIMER_MS = 24 * 3600 * 1000
 #: The broker gives up on a send that has been queued for 200 ms.
 _TIMERS_AT_ONCE = 64
-STORED_WEAKLY: dict[int, str] = {
-    Status.NOT_FLUSHED: "did not flush it to disk within syncFlushTimeout",
-    Status.NO_REPLICA: "has no replica to copy it to",
-    Status.NOT_COPIED: "could not copy it to a replica within slaveTimeout",
-}
-
-
-class Batch(NamedTuple):
-    """What one request stores."""
-
-    indexes: list[int]
-    properties: str
-    body: bytes
-    is_timer: bool = False
-
-    def send(self, channel: Channel, topic: str, queue: int, producer: str = "unimq") -> Request:
-        many = len(self.indexes) > 1
-        # With its own name as the template (c), a missing topic is an error and is not made with 4 queues.
-        fields = {"a": producer, "b": topic, "c": topic, "d": 4, "e": queue, "f": 0, "g": now_ms(), "h": 0}
-        fields |= {"i": self.properties, "j": 0, "m": "true" if many else "false"}
-        return channel.request(Code.SEND_BATCH if many else Code.SEND, fields, self.body)
-
+#: A master that has failed gets only its own order keys for this long.
+_AVOIDED = 5
+#: Failures this far apart are separate troubles.
+_FORGOTTEN = 60
 
 _Line = deque[tuple[Slot, Batch]]
 
@@ -56,7 +36,7 @@ def send(cluster: Cluster, topic: str, records: Sequence[Record]) -> dict[int, E
     if earlier := memory.pop(("stored", topic), None):
         outcomes = {i: earlier[id(record)][1] for i, record in enumerate(records) if id(record) in earlier}
     try:
-        _send_lines(cluster, topic, shares, _lines(cluster, topic, shares, records, outcomes), outcomes)
+        _Sending(cluster, topic, shares, records, outcomes).run()
     except Error as error:
         # Each record is held too, so that no other takes its id().
         memory["stored", topic] = {
@@ -64,136 +44,208 @@ def send(cluster: Cluster, topic: str, records: Sequence[Record]) -> dict[int, E
             for index, outcome in outcomes.items()
             if not outcome or isinstance(outcome, StoredWeakly)
         }
-        if len(shares) > 1:
-            # Another master may take what this one does not.
-            memory["sent", topic] = memory.get(("sent", topic), 0) + _MESSAGES_PER_TURN
         if isinstance(error, Missing):
             cluster.forget(topic)
         raise
     return {index: error for index, error in outcomes.items() if error}
 
 
-def _lines(
-    cluster: Cluster,
-    topic: str,
-    shares: dict[str, Share],
-    records: Sequence[Record],
-    outcomes: dict[int, Error | None],
-) -> list[_Line]:
-    """The broker reorders requests that are in flight together, so each line has one at a time."""
-    by_slot: dict[Slot, list[int]] = {}
-    keyed = order_keys.slots(cluster, topic) if any(record.order_key for record in records) else []
-    free = _free_slot(cluster, topic, list(shares.values()), len(records))
-    for index, record in enumerate(records):
-        if index in outcomes:
-            continue
-        slot = keyed[zlib.crc32(record.order_key.encode()) % len(keyed)] if record.order_key else free
-        if slot.master in shares:
-            by_slot.setdefault(slot, []).append(index)
-        else:
-            # Raised, it would hold up everything else that this client publishes.
-            outcomes[index] = Unavailable(f"the master {slot.master!r} is down, and an order key cannot move")
-    lines: list[_Line] = []
-    timers = []
-    for slot, indexes in by_slot.items():
-        lines.append(line := _Line())
-        for batch in batches(records, indexes):
-            if batch.is_timer:
-                timers.append((slot, batch))
-            else:
-                line.append((slot, batch))
-    return lines + [deque(timers[at::_TIMERS_AT_ONCE]) for at in range(min(len(timers), _TIMERS_AT_ONCE))]
+class _Trouble(NamedTuple):
+    """A master's run of failures to take one topic's messages."""
+
+    since: float
+    last: float
 
 
-def _send_lines(
-    cluster: Cluster,
-    topic: str,
-    shares: dict[str, Share],
-    lines: list[_Line],
-    outcomes: dict[int, Error | None],
-) -> None:
-    while lines := [line for line in lines if line]:
-        channels = [cluster.channel(shares[line[0][0].master].address) for line in lines]
-        requests = [
-            # An operator may have taken queues away since the order keys were fixed.
-            batch.send(channel, topic, slot.queue % shares[slot.master].write_queues)
-            for (slot, batch), channel in zip([line[0] for line in lines], channels, strict=True)
-        ]
-        problem, busy = None, ""
-        # Every answer is heard before anything is raised, because each may say that its batch is stored.
-        for line, channel, request in zip(lines, channels, requests, strict=True):
-            try:
-                if (reply := request.reply or channel.wait(request)).status == Status.BUSY:
-                    busy = f"RocketMQ is too busy: {reply.remark}"
+class _Sending:
+    """One call's records. What a master does not take goes to another, unless it has an order key."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        topic: str,
+        shares: dict[str, Share],
+        records: Sequence[Record],
+        outcomes: dict[int, Error | None],
+    ) -> None:
+        self._cluster, self._topic, self._shares = cluster, topic, shares
+        self._records, self._outcomes = records, outcomes
+        self._failed: dict[str, Error] = {}
+        self._troubles: dict[str, _Trouble] = cluster.endpoint.memory.setdefault(("troubles", topic), {})
+
+    def run(self) -> None:
+        while len(self._outcomes) < len(self._records):
+            if not (usable := [share for share in self._shares.values() if share.master not in self._failed]):
+                self._give_up()
+                return
+            by_slot = self._slots(self._free_slot(usable))
+            masters = {share.master for share in usable}
+            if not (lines := self._lines({it: by_slot[it] for it in by_slot if it.master in masters})):
+                self._strand(by_slot)
+                return
+            self._send(lines)
+
+    def _free_slot(self, usable: list[Share]) -> Slot:
+        memory, topic = self._cluster.endpoint.memory, self._topic
+        sent = memory.get(("sent", topic)) or random.randrange(1, 1000) * _MESSAGES_PER_TURN
+        memory["sent", topic] = sent + len(self._records)
+        if self._troubles:
+            recent = {
+                name for name, it in self._troubles.copy().items() if steady_time() - it.last < _AVOIDED
+            }
+            usable = [share for share in usable if share.master not in recent] or usable
+        turn, place = divmod(sent // _MESSAGES_PER_TURN, len(usable))
+        return Slot(usable[place].master, turn % usable[place].write_queues)
+
+    def _slots(self, free: Slot) -> dict[Slot, list[int]]:
+        """For the records that have no outcome yet."""
+        by_slot: dict[Slot, list[int]] = {}
+        has_keys = any(record.order_key for record in self._records)
+        keyed = order_keys.slots(self._cluster, self._topic) if has_keys else []
+        for index, record in enumerate(self._records):
+            if index not in self._outcomes:
+                slot = keyed[zlib.crc32(record.order_key.encode()) % len(keyed)] if record.order_key else free
+                by_slot.setdefault(slot, []).append(index)
+        return by_slot
+
+    def _lines(self, by_slot: dict[Slot, list[int]]) -> list[_Line]:
+        """The broker reorders requests that are in flight together, so each line has one at a time."""
+        lines: list[_Line] = []
+        timers = []
+        for slot, indexes in by_slot.items():
+            lines.append(line := _Line())
+            for batch in batches(self._records, indexes):
+                if batch.is_timer:
+                    timers.append((slot, batch))
                 else:
-                    outcomes.update(dict.fromkeys(line[0][1].indexes, _outcome(reply)))
-                    line.popleft()
-            except (Unavailable, Missing) as error:
-                problem = problem or error
-        if problem:
-            raise problem
-        if busy:
-            cluster.pause(0.005, busy)
+                    line.append((slot, batch))
+        return lines + [deque(timers[at::_TIMERS_AT_ONCE]) for at in range(min(len(timers), _TIMERS_AT_ONCE))]
+
+    def _send(self, lines: list[_Line]) -> None:
+        cluster, busy_since = self._cluster, dict[str, float]()
+        while lines := [line for line in lines if line and line[0][0].master not in self._failed]:
+            sent = []
+            for line in lines:
+                (master, queue), batch = line[0]
+                try:
+                    channel = cluster.channel((share := self._shares[master]).address)
+                    # An operator may have taken queues away since the order keys were fixed.
+                    sent.append((line, channel, batch.send(channel, self._topic, queue % share.write_queues)))
+                except Unavailable as error:
+                    self._fail(master, error)
+            missing, busy = None, ""
+            # Every answer is heard before anything is raised, because each may say that its batch is stored.
+            for line, channel, request in sent:
+                (master, _), batch = line[0]
+                try:
+                    if (reply := request.reply or channel.wait(request)).status == Status.BUSY:
+                        busy = f"RocketMQ is too busy: {reply.remark}"
+                        if steady_time() - busy_since.setdefault(master, steady_time()) > QUIET:
+                            # A master that has become a replica says this too.
+                            cluster.watch(channel)
+                            if len(self._shares) > len(self._failed) + 1:
+                                raise Unavailable(busy)
+                    else:
+                        outcome = self._outcome(master, channel, batch, reply)
+                        self._outcomes.update(dict.fromkeys(batch.indexes, outcome))
+                        busy_since.pop(master, None)
+                        line.popleft()
+                except (Unavailable, Refused) as error:
+                    self._fail(master, error)
+                except Missing as error:
+                    missing = error
+            if missing:
+                raise missing
+            if busy:
+                cluster.pause(0.005, busy)
+
+    def _outcome(self, master: str, channel: Channel, batch: Batch, reply: Reply) -> Error | None:
+        """Raises if this master takes no messages for now."""
+        if reply.status == Status.OK or (
+            reply.status == Status.NOT_COPIED
+            and master in self._cluster.replicated
+            and self._is_copied_later(channel, batch, reply)
+        ):
+            self._cluster.vouch_for(master, channel)
+            if self._troubles and master not in self._failed:
+                self._troubles.pop(master, None)
+            return None
+        if cause := STORED_WEAKLY.get(reply.status):
+            self._note_trouble(master)
+            return StoredWeakly(
+                f"RocketMQ stored the message but {cause} (code {reply.status}). "
+                "It will be delivered unless that master fails; "
+                "with dedup it is safe to send again under its id"
+            )
+        error = reply.error()
+        if "timerWheelEnable" in reply.remark:
+            return Refused(f"{error}. Delays and retries need timerWheelEnable=true")
+        if isinstance(error, Refused) and reply.status != Status.DENIED:
+            return error
+        raise error
+
+    def _is_copied_later(self, channel: Channel, batch: Batch, reply: Reply) -> bool:
+        """Under a controller, a message is indexed once the replicas have it or have been given up."""
+        topic, queue = (names.TIMERS, 0) if batch.is_timer else (self._topic, int(reply.fields["queueId"]))
+
+        def is_indexed() -> bool:
+            end = channel.wait(*admin.ask_ends(channel, topic, [queue]))
+            if end.status == Status.DENIED:
+                raise Unavailable(f"a replica of {channel.address} is behind")
+            return (admin.offset_in(end) or 0) >= int(reply.fields["queueOffset"]) + len(batch.indexes)
+
+        if is_indexed():
+            # Either a moment ago, or because this master does not wait for that.
+            return self._has_controller(channel)
+        self._cluster.endpoint.memory["controlled", channel.address] = True
+        while not is_indexed():
+            self._cluster.watch(channel)
+            self._cluster.pause(0.05, f"a replica of {channel.address} is behind")
+        return True
+
+    def _has_controller(self, channel: Channel) -> bool:
+        if ("controlled", channel.address) in self._cluster.endpoint.memory:
+            return True
+        return admin.settings(channel).get("allAckInSyncStateSet") == "true" and admin.has_controller(channel)
+
+    def _fail(self, master: str, error: Error) -> None:
+        self._failed.setdefault(master, error)
+        self._note_trouble(master)
+
+    def _note_trouble(self, master: str) -> float:
+        """Returns for how long it has lasted."""
+        now, known = steady_time(), self._troubles.get(master)
+        since = known.since if known and now - known.last < _FORGOTTEN else now
+        self._troubles[master] = _Trouble(since, now)
+        return now - since
+
+    def _give_up(self) -> None:
+        """No master takes anything."""
+        for error in self._failed.values():
+            if isinstance(error, Unavailable):
+                raise error
+        for index in range(len(self._records)):
+            self._outcomes.setdefault(index, error)
+
+    def _strand(self, by_slot: dict[Slot, list[int]]) -> None:
+        """An order key cannot move. Raising keeps it waiting, but all that follows it to this topic too."""
+        cluster = self._cluster
+        for master, _ in by_slot:
+            cause = self._failed.get(master)
+            if isinstance(cause, Refused):
+                continue
+            if master in cluster.replicated:
+                grace = cluster.endpoint.patience
+            else:
+                grace = cluster.endpoint.heartbeat / 5 if cause else 0
+            if self._note_trouble(master) < grace:
+                raise _stranded(master, cause)
+        for (master, _), indexes in by_slot.items():
+            cause = self._failed.get(master)
+            error = cause if isinstance(cause, Refused) else _stranded(master, cause)
+            self._outcomes.update(dict.fromkeys(indexes, error))
 
 
-def _outcome(reply: Reply) -> Error | None:
-    """Raises what may pass, so that the batch is sent again."""
-    if reply.status == Status.OK:
-        return None
-    if cause := STORED_WEAKLY.get(reply.status):
-        return StoredWeakly(
-            f"RocketMQ stored the message but {cause} (code {reply.status}). "
-            "It will be delivered unless that master fails; with dedup it is safe to send again under its id"
-        )
-    if isinstance(error := reply.error(), Refused):
-        return error
-    if "timerWheelEnable" in reply.remark:
-        return Refused(f"{error}. Delays and retries need timerWheelEnable=true")
-    raise error
-
-
-def _free_slot(cluster: Cluster, topic: str, shares: list[Share], count: int) -> Slot:
-    memory = cluster.endpoint.memory
-    sent = memory.get(("sent", topic)) or random.randrange(1, 1000) * _MESSAGES_PER_TURN
-    memory["sent", topic] = sent + count
-    turn = sent // _MESSAGES_PER_TURN
-    for skipped in range(len(shares)):
-        share = shares[(turn + skipped) % len(shares)]
-        try:
-            cluster.channel(share.address)
-        except Unavailable:
-            if skipped == len(shares) - 1:
-                raise
-        else:
-            break
-    return Slot(share.master, turn // len(shares) % share.write_queues)
-
-
-def batches(records: Sequence[Record], indexes: Iterable[int]) -> Iterator[Batch]:
-    """A timer inside a batch is ignored, so delayed messages go singly."""
-    batch: list[tuple[int, str, bytes]] = []
-    size = 0
-    for index in indexes:
-        record = records[index]
-        delay = record.due and min(max(0, record.due - now_ms()), _LONGEST_TIMER_MS)
-        properties, body = codec.encode(record, delay)
-        if delay:
-            yield Batch([index], properties, body, is_timer=True)
-            continue
-        entry_size = 22 + len(body) + 4 * len(properties)
-        if batch and size + entry_size > _BATCH_BYTES:
-            yield _join(batch)
-            batch, size = [], 0
-        batch.append((index, properties, body))
-        size += entry_size
-    if batch:
-        yield _join(batch)
-
-
-def _join(batch: list[tuple[int, str, bytes]]) -> Batch:
-    indexes = [index for index, _, _ in batch]
-    if len(batch) == 1:
-        return Batch(indexes, *batch[0][1:])
-    return Batch(
-        indexes, "", b"".join([codec.batch_entry(properties, body) for _, properties, body in batch])
-    )
+def _stranded(master: str, cause: Error | None) -> Unavailable:
+    why = f"takes no messages ({cause})" if cause else "is down"
+    return Unavailable(f"the master {master!r} {why}, and an order key cannot move")

@@ -26,7 +26,9 @@ class Tally:
     def __init__(self, cluster: Cluster, address: Address, token: str) -> None:
         self.name = address, token
         self._group, self._topic = names.consumer_group(address), names.target(address.dead_letters)
-        self._cluster, self._master = cluster, cluster.route(self._topic)[0].address
+        # While the first master is away, counts start again on the next.
+        masters = [share.address for share in cluster.route(self._topic)]
+        self._cluster, self._master = cluster, min(masters, key=cluster.links.is_silent)
         self._owner = int(token[:12], 16)
         first = int(token[-8:], 16)
         second = first + 1 + int(token[-16:-8], 16) % (_SLOTS - 1)

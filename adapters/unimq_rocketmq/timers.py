@@ -9,7 +9,6 @@ from unimq.record import now_ms
 from unimq_rocketmq import admin, codec, names
 from unimq_rocketmq.cluster import Cluster
 
-_TIMERS = "rmq_sys_wheel_timer"
 _BATCH = 500
 
 
@@ -18,12 +17,12 @@ def take_waiting(cluster: Cluster, address: Address, take: TakeWaiting) -> None:
     marks = [f"REAL_TOPIC\x01{topic}\x02".encode() for topic in topics]
     for master in sorted({share.address for topic in topics for share in cluster.route(topic, fresh=True)}):
         channel = cluster.channel(master)
-        offset = admin.get_offset(channel, group, _TIMERS, 0) or 0
-        [end] = admin.max_offsets(cluster, channel, _TIMERS, 1)
+        offset = admin.get_offset(channel, group, names.TIMERS, 0) or 0
+        [end] = admin.max_offsets(cluster, channel, names.TIMERS, 1)
         while offset < end:
             records, size = [], 0
             for _ in range(_BATCH):
-                reply = admin.pulled(channel.wait(admin.pull(channel, group, _TIMERS, 0, offset)))
+                reply = admin.pulled(channel.wait(admin.pull(channel, group, names.TIMERS, 0, offset)))
                 offset = max(offset + 1, int(reply.fields["nextBeginOffset"]))
                 # Every lease is a timer too, so most of the log is not worth decoding.
                 if any(mark in reply.body for mark in marks):
@@ -31,9 +30,9 @@ def take_waiting(cluster: Cluster, address: Address, take: TakeWaiting) -> None:
                     records += [
                         stored.record
                         for stored in codec.decode(reply.body)
-                        if stored.timer and stored.timer[0] in topics and stored.timer[1] > now_ms()
+                        if stored.timer and stored.timer.topic in topics and stored.timer.fires_at > now_ms()
                     ]
                 if offset >= end or len(records) >= _BATCH or size > 2_000_000:
                     break
             take(records)
-            admin.set_offset(channel, group, _TIMERS, 0, offset)
+            admin.set_offset(channel, group, names.TIMERS, 0, offset)

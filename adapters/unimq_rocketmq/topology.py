@@ -2,110 +2,106 @@
 
 from contextlib import suppress
 
-from unimq.port import Address, ConfigError, Missing, Refused
-from unimq_rocketmq import admin, names, order_keys
+from unimq.port import Address, Deadline, Missing, Refused, Unavailable
+from unimq_rocketmq import admin, groups, names, order_keys
 from unimq_rocketmq.cluster import Cluster, Share
-from unimq_rocketmq.remoting import Channel, Code, Status
+from unimq_rocketmq.remoting import Channel, Code, Reply, Status
 
 #: Ordered messages are handled in parallel across this many queues per master.
 _QUEUES = 8
-#: The group's offset for this queue of its dead letters' topic is 1 if the source is ordered, or else 0.
-_ORDERED = 999
+#: A replica indexes a message when it next hears from its master, which is within 5 s.
+_TO_INDEX = 10
 
 
 def ensure_topic(cluster: Cluster, topic: str, queues: int = _QUEUES, *, keyed: bool = False) -> list[Share]:
-    """Creating overwrites, so a topic that any master has is used as it is."""
+    """Creating overwrites, so a topic that any master has is used as it is. Absent masters get none."""
+
+    def restore(share: Share) -> None:
+        """A route outlives a topic that was deleted on its master, or that a promoted replica never got."""
+        if _look_up(channel := cluster.channel(share.address), topic).status == Status.NO_TOPIC:
+            _create(channel, topic, share.read_queues or queues)
+
+    def create(master: str) -> None:
+        if _look_up(channel := cluster.channel(masters[master]), topic).status != Status.OK:
+            _create(channel, topic, queues)
+
     with suppress(Missing):
-        shares = cluster.route(topic, fresh=True)
-        # A topic that was deleted on its master can still have a route.
-        if cluster.channel(shares[0].address).call(Code.GET_TOPIC, _topic(topic)).status != Status.NO_TOPIC:
-            if keyed:
-                order_keys.fix(cluster, topic)
-            return shares
+        cluster.on_each(shares := cluster.route(topic, fresh=True), restore)
+        if keyed:
+            order_keys.fix(cluster, topic)
+        return shares
     masters = cluster.masters()
-    for address in masters.values():
-        channel = cluster.channel(address)
-        if channel.call(Code.GET_TOPIC, _topic(topic)).status != Status.OK:
-            settings = {"readQueueNums": queues, "writeQueueNums": queues, "perm": 6, "order": "false"}
-            fixed = {"defaultTopic": "TBW102", "topicFilterType": "SINGLE_TAG", "topicSysFlag": 0}
-            reply = channel.call(Code.CREATE_TOPIC, {"topic": topic} | settings | fixed)
-            if reply.status == Status.DENIED:
-                raise Refused(f"an administrator must create the RocketMQ topic {topic!r}. {reply.error()}")
-            reply.ok()
+    made = cluster.on_each(masters, create)
     while True:
         with suppress(Missing):
-            if len(shares := cluster.route(topic, fresh=True)) >= len(masters):
+            shares = cluster.route(topic, fresh=True)
+            if made.keys() & cluster.masters(fresh=False).keys() <= {share.master for share in shares}:
                 if keyed:
                     order_keys.fix(cluster, topic, is_new=True)
                 return shares
         cluster.pause(0.005, f"the name server has not listed the new topic {topic!r}")
 
 
-def _topic(topic: str) -> dict[str, str]:
-    return {"topic": topic, "lo": "false"}
+def _look_up(channel: Channel, topic: str) -> Reply:
+    return channel.call(Code.GET_TOPIC, {"topic": topic, "lo": "false"})
+
+
+def _create(channel: Channel, topic: str, queues: int) -> None:
+    settings = {"readQueueNums": queues, "writeQueueNums": queues, "perm": 6, "order": "false"}
+    fixed = {"defaultTopic": "TBW102", "topicFilterType": "SINGLE_TAG", "topicSysFlag": 0}
+    reply = channel.call(Code.CREATE_TOPIC, {"topic": topic} | settings | fixed)
+    if reply.status == Status.DENIED:
+        raise Refused(f"an administrator must create the RocketMQ topic {topic!r}. {reply.error()}")
+    reply.ok()
 
 
 def declare(cluster: Cluster, address: Address) -> None:
-    routes = []
+    shared: list[Share] = []
     if address.kind != "queue":
-        routes.append(ensure_topic(cluster, names.shared_topic(address), keyed=True))
-        for share in routes[0]:
-            admin.create_group(cluster.channel(share.address), names.BROADCAST_GROUP)
+        shared = ensure_topic(cluster, names.shared_topic(address), keyed=True)
+        cluster.on_each(
+            shared, lambda it: admin.create_group(cluster.channel(it.address), names.BROADCAST_GROUP)
+        )
     if address.kind == "topic":
         return
-    routes.append(ensure_topic(cluster, names.target(address), keyed=address.ordered))
-    routes.append(ensure_topic(cluster, names.target(address.dead_letters), queues=1))
-    shared = {share.address: share.read_queues for share in routes[0]} if address.kind == "group" else {}
-    for master in sorted({share.address for route in routes for share in route}):
-        _ensure_group(cluster, cluster.channel(master), address, shared.get(master, 0))
-
-
-def _ensure_group(cluster: Cluster, channel: Channel, address: Address, shared_queues: int) -> None:
-    """A group starts at the oldest message unless its offsets are set, and kill -9 forgets new offsets.
-
-    So they are also noted in the group's settings, which reach the disk at once.
-    """
-    group, topic = names.consumer_group(address), names.shared_topic(address)
-    settings, note = admin.read_group(channel, group)
-    dead = names.target(address.dead_letters)
-    # Only an administrator can read the settings, so others go by the copy that it leaves in an offset.
-    copy = admin.get_offset(channel, group, dead, _ORDERED)
-    ordered = note["ordered"] if note else copy if settings is None else None
-    if ordered is not None and ordered != address.ordered:
-        raise ConfigError(f"{address} exists with ordered={bool(ordered)}. Use that, or delete it first")
-    starts = note["starts"] if note else admin.max_offsets(cluster, channel, topic, shared_queues)
-    # Read after the maximum, so that of two first declarers neither skips the other's messages.
-    offsets = admin.group_offsets(channel, group, topic, shared_queues)
-    if not note and settings is not None:
-        starts = [start if offset is None else offset for start, offset in zip(starts, offsets, strict=True)]
-        admin.write_group(
-            channel, group, settings, names.target(address), {"ordered": address.ordered, "starts": starts}
-        )
-    if settings is not None:
-        if copy != address.ordered:
-            # This master may have the shared topic alone.
-            with suppress(Missing):
-                admin.set_offset(channel, group, dead, _ORDERED, int(address.ordered))
-        if names.note_group(address) != group:
-            admin.create_group(channel, names.note_group(address))
-    for queue, (start, offset) in enumerate(zip(starts, offsets, strict=False)):
-        if offset is None:
-            admin.set_offset(channel, group, topic, queue, start)
+    own = ensure_topic(cluster, names.target(address), keyed=address.ordered)
+    own = own + ensure_topic(cluster, names.target(address.dead_letters), queues=1)
+    groups.ensure(cluster, address, shared, own)
 
 
 def delete(cluster: Cluster, address: Address) -> None:
+    """On replicas too. One that kept a topic's index would not index a new topic of that name."""
     group = names.consumer_group(address)
     topics = [names.target(address)]
     if address.kind != "topic":
         topics += [names.target(address.dead_letters), names.note_topic(address)]
         topics += [names.lapsed_topic(group, topic) for topic in names.sources(address)]
-    for master in cluster.masters().values():
-        channel = cluster.channel(master)
-        for topic in topics:
-            channel.call(Code.DELETE_TOPIC, {"topic": topic}).ok()
-        for name in () if address.kind == "topic" else {group, names.note_group(address)}:
-            channel.call(Code.DELETE_GROUP, {"groupName": name, "cleanOffset": "true"}).ok()
+    cluster.masters()
+    for name, brokers in list(cluster.brokers.items()):
+        if not brokers.master:
+            raise Unavailable(f"{name!r} has no master")
+        master, replicas = cluster.channel(brokers.master), list(cluster.replicas(name))
+        for replica in replicas:
+            _await_index(cluster, master, replica, topics)
+        for channel in (master, *replicas):
+            for topic in topics:
+                channel.call(Code.DELETE_TOPIC, {"topic": topic}).ok()
+            for each in () if address.kind == "topic" else {group, names.note_group(address)}:
+                channel.call(Code.DELETE_GROUP, {"groupName": each, "cleanOffset": "true"}).ok()
     for topic in topics:
-        cluster.ask_name_server(Code.DELETE_ROUTE, topic=topic).ok()
+        cluster.name_servers.tell_all(
+            Code.DELETE_ROUTE, topic=topic, clusterName=cluster.name_servers.cluster
+        )
         cluster.forget(topic)
         cluster.endpoint.memory.pop(("queues", topic), None)
+
+
+def _await_index(cluster: Cluster, master: Channel, replica: Channel, topics: list[str]) -> None:
+    """What the replica indexed after the deletion would begin a new index."""
+    patience = Deadline(_TO_INDEX)
+    for topic in topics:
+        found = _look_up(master, topic)
+        queues = found.json()["writeQueueNums"] if found.status == Status.OK else 0
+        goals = admin.indexed(master, topic, queues)
+        while any(map(int.__lt__, admin.indexed(replica, topic, queues), goals)) and patience.left:
+            cluster.pause(0.05, f"the replica {replica.address} is behind")

@@ -1,4 +1,4 @@
-"""What a subscription does about retention as it runs: it looks for losses, and keeps dead letters alive."""
+"""What a subscription does as it runs: it looks for losses, and saves dead letters and timers from them."""
 
 import logging
 import math
@@ -11,7 +11,9 @@ from unimq_rocketmq.chores import Chore, Steps
 from unimq_rocketmq.cluster import Cluster
 from unimq_rocketmq.leases import Reader
 from unimq_rocketmq.locks import Lock
+from unimq_rocketmq.remoting import Channel
 from unimq_rocketmq.retention import Watch
+from unimq_rocketmq.skipped_timers import Rescuer
 
 log = logging.getLogger("unimq")
 
@@ -25,7 +27,8 @@ class Upkeep:
         self._watches: list[Watch] = []
         self._letters: list[tuple[Watch, dead_letters.Keeper]] = []
         self._locks: list[Lock] = []
-        self._chores: dict[object, Chore] = {}
+        self._rescuers: list[Rescuer] = []
+        self._chores: dict[Watch | Lock | Rescuer, Chore] = {}
         self._round = min(2 * cluster.endpoint.heartbeat, _LONGEST_ROUND)
         self._next_round, self._closing = Deadline(0), Deadline(math.inf)
         self._problem = ""
@@ -40,6 +43,8 @@ class Upkeep:
         elif not is_shared:
             with suppress(Missing):
                 self._add_letters(replace(reader, topic=names.target(address.dead_letters)))
+        if not address.dead:
+            self._rescuers.append(Rescuer(reader, self._closing))
         self._watches.append(watch := Watch(channel, group, reader.topic, queues, is_shared=is_shared))
         return watch
 
@@ -54,6 +59,13 @@ class Upkeep:
         while not chores.run(lock.channel, lock.take()):
             self._cluster.pause(0.02, f"a consumer is moving {self._address} to keep them from retention")
         self._locks.append(lock)
+
+    def drop(self, channel: Channel) -> None:
+        self._watches = [watch for watch in self._watches if watch.channel is not channel]
+        self._letters = [letters for letters in self._letters if letters[0].channel is not channel]
+        self._locks = [lock for lock in self._locks if lock.channel is not channel]
+        self._rescuers = [rescuer for rescuer in self._rescuers if rescuer.channel is not channel]
+        self._chores = {it: chore for it, chore in self._chores.items() if it.channel is not channel}
 
     def look_now(self, watch: Watch) -> None:
         """Before a poll that follows a pause, since it would skip what was deleted in that pause."""
@@ -72,6 +84,10 @@ class Upkeep:
             for subject, steps in rounds:
                 if subject not in self._chores:
                     self._chores[subject] = Chore(subject.channel, self._guarded(steps))
+        for rescuer in self._rescuers:
+            if not rescuer.next_turn.left and rescuer not in self._chores:
+                steps = self._guarded(rescuer.rescue(), "timers that a failover has skipped")
+                self._chores[rescuer] = Chore(rescuer.channel, steps)
         if self._chores:
             self._chores = {subject: chore for subject, chore in self._chores.items() if chore.advance()}
 
@@ -89,13 +105,13 @@ class Upkeep:
         if count:
             self._losses.append(Loss(count, f"{retention.CAUSE}. {retention.REMEDY}", dead))
 
-    def _guarded(self, steps: Steps[object]) -> Steps[None]:
+    def _guarded(self, steps: Steps[object], danger: str = "retention") -> Steps[None]:
         """A chore that fails is tried again in the next round, and consuming goes on."""
         try:
             yield from steps
         except Error as error:
             if str(error) != self._problem:
-                log.warning("%s is not guarded against retention: %s", self._address, error)
+                log.warning("%s is not guarded against %s: %s", self._address, danger, error)
             self._problem = str(error)
 
     def finish(self) -> None:

@@ -29,9 +29,9 @@ SETTINGS = {
 class Rig:
     """A broker set up as in production, with an administrator and a user who has the documented rights."""
 
-    def __init__(self, server):
-        self.server, self.admin_url = server, server.url
-        self.url = server.url.replace("root:secret", "app:pw")
+    def __init__(self, server, query=""):
+        self.server, self.admin_url = server, server.url + query
+        self.url = self.admin_url.replace("root:secret", "app:pw")
 
     @contextmanager
     def masters(self):

@@ -133,8 +133,11 @@ def test_master_that_is_down_stops_only_its_own_order_keys_and_notes(rig, port):
         return set(port(rig.url).send(addresses[0], records))
 
     def note(address):
+        return port(rig.url).note(address)
+
+    def can_update(address):
         try:
-            return port(rig.url).note(address)
+            return not port(rig.url).update_note(address, lambda old: old + "b")
         except unimq.Unavailable as error:
             assert "needs the master 'broker-b'" in str(error)
 
@@ -151,16 +154,11 @@ def test_master_that_is_down_stops_only_its_own_order_keys_and_notes(rig, port):
     os.kill(rig.server.pids[1], signal.SIGKILL)
     eventually(lambda: len(keyed.cluster.masters()) == 1)
     assert 0 < len(refused_keys()) < 40
-    notes = {address: note(address) for address in addresses}
-    assert set(notes.values()) == {"a", None} and note(single) == "a"
-    for address, text in notes.items():
-        if text:
-            port(rig.url).update_note(address, lambda old: old + "b")
-            assert note(address) == "ab"
-        else:
-            with pytest.raises(unimq.Unavailable, match="broker-b"):
-                port(rig.url).update_note(address, lambda old: old + "b")
-            away = address
+    assert can_update(single) and note(single) == "ab"
+    stuck = [address for address in addresses if not can_update(address)]
+    assert 0 < len(stuck) < len(addresses)
+    assert list(map(note, addresses)) == ["a" if address in stuck else "ab" for address in addresses]
+    away = stuck[0]
 
     # The manual's steps for a master that is gone for good.
     with rig.masters() as [channel]:

@@ -1,0 +1,139 @@
+"""RocketMQ as a master and a replica under a controller."""
+
+from contextlib import suppress
+
+import pytest
+from rocketmq_rig import Rig, fetch
+from test_cli_doctor import doctor
+
+import unimq
+from unimq.port import Address
+from unimq.record import Record, now_ms
+from unimq.testing import eventually, start
+from unimq_contract.support import NEVER, dead, fail, listen, until_marker
+from unimq_rocketmq import admin, names
+from unimq_rocketmq.batching import batches
+
+pytestmark = pytest.mark.xdist_group("rocketmq-controller")
+
+TIMER_CHECKPOINT = 60
+
+
+@pytest.fixture(scope="module")
+def shared_server():
+    with start("rocketmq", replicated=True) as server:
+        yield server
+
+
+@pytest.fixture
+def server(shared_server):
+    shared_server.thaw()
+    for node in shared_server.nodes:
+        if not node.is_running:
+            node.restart()
+    shared_server.wait_until(shared_server.ping)
+    return shared_server
+
+
+def step(text, **fields):
+    return Record(text, text.encode(), order_key="k", published_at=now_ms(), **fields)
+
+
+def timers_of_its_master(replica):
+    """How far its master has got in the log of timers, as a replica hears every 3 s."""
+    return int.from_bytes(replica.call(TIMER_CHECKPOINT).ok().body[24:32])
+
+
+def await_successor(server, node):
+    def has_one():
+        with suppress(unimq.Unavailable):
+            return server.leader() is not node
+
+    eventually(has_one)
+
+
+def test_doctor_passes_only_a_master_that_waits_for_its_replica(server):
+    assert doctor("--url", server.url)[1]["loss of a node"] == "ok"
+    with Rig(server).set(allAckInSyncStateSet="false"):
+        assert doctor("--url", server.url)[1]["loss of a node"] == "warning"
+
+
+@pytest.mark.parametrize(("ahead", "status"), [(0, "ok"), (7200, "warning"), (-7200, "warning")])
+def test_doctor_reads_the_masters_clock(server, monkeypatch, ahead, status):
+    monkeypatch.setattr("unimq.diagnostics.now_ms", lambda: now_ms() + ahead * 1000)
+    eventually(lambda: doctor("--url", server.url)[1]["clock of broker-a"] == status)
+
+
+def test_running_client_leaves_a_frozen_master_and_loses_nothing_when_it_thaws(server, port, name):
+    with unimq.connect(server.url, dedup=f"memory://{name}") as mq:
+        queue, topic = mq.queue(name, ordered=True), mq.topic(name)
+        inbox, heard = listen(queue), listen(topic.broadcast())
+        # This one does not notice the failover, and talks to the old master when that thaws.
+        (sleeper := port(server.url)).send(Address("queue", name), [step("1")])
+        (old := server.leader()).freeze()
+        topic.publish("meanwhile")
+        queue.publish("2", order_key="k")
+        inbox.wait_for("2")
+        heard.wait_for("meanwhile")
+        old.thaw()
+
+        def is_confirmed():
+            with suppress(unimq.Unavailable):
+                return sleeper.send(Address("queue", name), [step("3")]) == {}
+
+        eventually(is_confirmed)
+        assert until_marker(inbox, queue, order_key="k") == ["1", "2", "3"]
+
+
+def test_timers_that_a_thawed_master_skips_still_fire_once_when_it_leads_again(server, port, name):
+    address, old = Address("queue", name), server.leader()
+    (connection := port(server.url)).declare(address)
+    # A master that has stored nothing in its term cannot tell later what to discard.
+    connection.update_note(address, lambda _: "")
+    channel, topic = connection.cluster.channel(*connection.cluster.masters().values()), names.target(address)
+    old.freeze()
+    # It takes these when it thaws, and then discards them.
+    for batch in batches([step("doomed", due=now_ms() + 60_000)] * 200, range(200)):
+        batch.send(channel, topic, 0)
+    await_successor(server, old)
+    with unimq.connect(server.url, dedup="") as mq:
+        ids = (queue := mq.queue(name)).publish_many(unimq.Outgoing(n, delay=9) for n in range(20))
+        inbox, successor = listen(queue), server.leader()
+        old.thaw()
+        server.wait_until(server.ping)
+        eventually(lambda: timers_of_its_master(channel) == admin.max_offset(channel, names.TIMERS))
+        successor.kill()
+        inbox.wait(len(ids))
+        assert sorted(until_marker(inbox, queue), key=int) == [str(n) for n in range(20)]
+
+
+def test_replica_has_all_that_was_declared_and_confirmed_just_before_the_kill(server, port, name):
+    old, leased = server.leader(), Address("queue", f"{name}-leased")
+    with unimq.connect(server.url, dedup="") as mq:
+        topic = mq.topic(name)
+        failing = topic.group("failing")
+        with listen(failing, fail, retry=NEVER).consumer:
+            topic.publish("buried")
+            dead(failing)
+        topic.group("unused")
+        topic.publish("kept")
+        mq.queue(name, ordered=True).publish_many(unimq.Outgoing(text, order_key="k") for text in "123")
+        mq.queue(leased.name).publish("leased")
+        (holder := port(f"{server.url}?heartbeat=1")).subscribe(leased, 1)
+        fetch(holder, 1, 1)
+        holder.update_note(leased, lambda _: "noted")
+        mq.queue(f"{name}-later").publish("delayed", delay=1)
+    old.kill()
+    await_successor(server, old)
+
+    assert port(server.url).note(leased) == "noted"
+    with unimq.connect(server.url, dedup="") as mq:
+        topic, queue = mq.topic(name), mq.queue(name, ordered=True)
+        topic.publish("after")
+        assert [letter.text for letter in dead(topic.group("failing"))] == ["buried"]
+        (unused := listen(topic.group("unused"))).wait(2)
+        assert sorted(until_marker(unused, topic)) == ["after", "kept"]
+        assert until_marker(listen(queue), queue, order_key="k") == ["1", "2", "3"]
+        listen(mq.queue(f"{name}-later")).wait_for("delayed")
+        listen(mq.queue(leased.name)).wait_for("leased")
+    assert doctor("--url", server.url)[1]["loss of a node"] == "warning"
