@@ -107,7 +107,7 @@ def files() -> dict[str, str]:
     replicated = stack(
         "unimq-replicated",
         "docker compose --profile NAME [--profile NAME...] up --wait",
-        [part(server, True) for server in SERVERS[:3]],
+        [*(part(server, True) for server in SERVERS), part("redis", "cluster")],
     )
     return single | {f"replicated/{name}": content for name, content in replicated.items()}
 

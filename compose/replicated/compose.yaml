@@ -5,6 +5,8 @@
 # rabbitmq: amqp://guest:guest@127.0.0.1:5672,127.0.0.1:5673,127.0.0.1:5674
 # activemq: stomp://127.0.0.1:61613,127.0.0.1:61614
 # rocketmq: rocketmq://127.0.0.1:9876
+# redis: redis+sentinel://127.0.0.1:26379,127.0.0.1:26380,127.0.0.1:26381/unimq/0
+# redis-cluster: redis+cluster://127.0.0.1:7001,127.0.0.1:7002,127.0.0.1:7003,127.0.0.1:7004,127.0.0.1:7005,127.0.0.1:7006
 
 name: unimq-replicated
 
@@ -198,6 +200,260 @@ services:
       timeout: 5s
       start_period: 2m
 
+  redis-network:
+    profiles: ["redis"]
+    image: ${UNIMQ_REDIS_IMAGE:-redis:7.2.16}
+    entrypoint: ["sh", "-c"]
+    command: ["trap 'exit 0' TERM; sleep infinity & wait $$!"]
+    restart: unless-stopped
+    stop_grace_period: 1m
+    hostname: redis-network
+    ports: ["127.0.0.1:26379:26379", "127.0.0.1:26380:26380", "127.0.0.1:26381:26381", "127.0.0.1:6380:6380", "127.0.0.1:6381:6381"]
+    healthcheck:
+      test: ["CMD", "sh", "-c", ":"]
+      interval: 2s
+      timeout: 5s
+      start_period: 2m
+
+  redis-1:
+    profiles: ["redis"]
+    image: ${UNIMQ_REDIS_IMAGE:-redis:7.2.16}
+    user: "redis"
+    entrypoint: ["sh", "-c"]
+    command: ["[ -e /data/redis.conf ] || cp /etc/unimq/redis-1.conf /data/redis.conf; exec redis-server /data/redis.conf"]
+    restart: unless-stopped
+    stop_grace_period: 1m
+    network_mode: service:redis-network
+    depends_on:
+      redis-network: {condition: service_healthy, restart: true}
+    volumes:
+      - redis-1:/data
+      - ./redis/redis-1.conf:/etc/unimq/redis-1.conf:ro,z
+    healthcheck:
+      test: ["CMD", "sh", "-c", "redis-cli -p 6380 ping | grep -q PONG"]
+      interval: 2s
+      timeout: 5s
+      start_period: 2m
+
+  redis-2:
+    profiles: ["redis"]
+    image: ${UNIMQ_REDIS_IMAGE:-redis:7.2.16}
+    user: "redis"
+    entrypoint: ["sh", "-c"]
+    command: ["[ -e /data/redis.conf ] || cp /etc/unimq/redis-2.conf /data/redis.conf; exec redis-server /data/redis.conf"]
+    restart: unless-stopped
+    stop_grace_period: 1m
+    network_mode: service:redis-network
+    depends_on:
+      redis-network: {condition: service_healthy, restart: true}
+    volumes:
+      - redis-2:/data
+      - ./redis/redis-2.conf:/etc/unimq/redis-2.conf:ro,z
+    healthcheck:
+      test: ["CMD", "sh", "-c", "redis-cli -p 6381 ping | grep -q PONG"]
+      interval: 2s
+      timeout: 5s
+      start_period: 2m
+
+  redis-sentinel-1:
+    profiles: ["redis"]
+    image: ${UNIMQ_REDIS_IMAGE:-redis:7.2.16}
+    user: "redis"
+    entrypoint: ["sh", "-c"]
+    command: ["[ -e /data/redis.conf ] || cp /etc/unimq/redis-sentinel-1.conf /data/redis.conf; exec redis-server /data/redis.conf --sentinel"]
+    restart: unless-stopped
+    stop_grace_period: 1m
+    network_mode: service:redis-network
+    depends_on:
+      redis-network: {condition: service_healthy, restart: true}
+    volumes:
+      - redis-sentinel-1:/data
+      - ./redis/redis-sentinel-1.conf:/etc/unimq/redis-sentinel-1.conf:ro,z
+    healthcheck:
+      test: ["CMD", "sh", "-c", "redis-cli -p 26379 ping | grep -q PONG"]
+      interval: 2s
+      timeout: 5s
+      start_period: 2m
+
+  redis-sentinel-2:
+    profiles: ["redis"]
+    image: ${UNIMQ_REDIS_IMAGE:-redis:7.2.16}
+    user: "redis"
+    entrypoint: ["sh", "-c"]
+    command: ["[ -e /data/redis.conf ] || cp /etc/unimq/redis-sentinel-2.conf /data/redis.conf; exec redis-server /data/redis.conf --sentinel"]
+    restart: unless-stopped
+    stop_grace_period: 1m
+    network_mode: service:redis-network
+    depends_on:
+      redis-network: {condition: service_healthy, restart: true}
+    volumes:
+      - redis-sentinel-2:/data
+      - ./redis/redis-sentinel-2.conf:/etc/unimq/redis-sentinel-2.conf:ro,z
+    healthcheck:
+      test: ["CMD", "sh", "-c", "redis-cli -p 26380 ping | grep -q PONG"]
+      interval: 2s
+      timeout: 5s
+      start_period: 2m
+
+  redis-sentinel-3:
+    profiles: ["redis"]
+    image: ${UNIMQ_REDIS_IMAGE:-redis:7.2.16}
+    user: "redis"
+    entrypoint: ["sh", "-c"]
+    command: ["[ -e /data/redis.conf ] || cp /etc/unimq/redis-sentinel-3.conf /data/redis.conf; exec redis-server /data/redis.conf --sentinel"]
+    restart: unless-stopped
+    stop_grace_period: 1m
+    network_mode: service:redis-network
+    depends_on:
+      redis-network: {condition: service_healthy, restart: true}
+    volumes:
+      - redis-sentinel-3:/data
+      - ./redis/redis-sentinel-3.conf:/etc/unimq/redis-sentinel-3.conf:ro,z
+    healthcheck:
+      test: ["CMD", "sh", "-c", "redis-cli -p 26381 ping | grep -q PONG"]
+      interval: 2s
+      timeout: 5s
+      start_period: 2m
+
+  redis-cluster-network:
+    profiles: ["redis-cluster"]
+    image: ${UNIMQ_REDIS_IMAGE:-redis:7.2.16}
+    entrypoint: ["sh", "-c"]
+    command: ["trap 'exit 0' TERM; sleep infinity & wait $$!"]
+    restart: unless-stopped
+    stop_grace_period: 1m
+    hostname: redis-cluster-network
+    ports: ["127.0.0.1:7001:7001", "127.0.0.1:7002:7002", "127.0.0.1:7003:7003", "127.0.0.1:7004:7004", "127.0.0.1:7005:7005", "127.0.0.1:7006:7006"]
+    healthcheck:
+      test: ["CMD", "sh", "-c", ":"]
+      interval: 2s
+      timeout: 5s
+      start_period: 2m
+
+  redis-cluster-1:
+    profiles: ["redis-cluster"]
+    image: ${UNIMQ_REDIS_IMAGE:-redis:7.2.16}
+    command: ["redis-server", "/etc/unimq/redis-cluster-1.conf"]
+    restart: unless-stopped
+    stop_grace_period: 1m
+    network_mode: service:redis-cluster-network
+    depends_on:
+      redis-cluster-network: {condition: service_healthy, restart: true}
+    volumes:
+      - redis-cluster-1:/data
+      - ./redis-cluster/redis-cluster-1.conf:/etc/unimq/redis-cluster-1.conf:ro,z
+    healthcheck:
+      test: ["CMD", "sh", "-c", "redis-cli -p 7001 ping | grep -q PONG"]
+      interval: 2s
+      timeout: 5s
+      start_period: 2m
+
+  redis-cluster-2:
+    profiles: ["redis-cluster"]
+    image: ${UNIMQ_REDIS_IMAGE:-redis:7.2.16}
+    command: ["redis-server", "/etc/unimq/redis-cluster-2.conf"]
+    restart: unless-stopped
+    stop_grace_period: 1m
+    network_mode: service:redis-cluster-network
+    depends_on:
+      redis-cluster-network: {condition: service_healthy, restart: true}
+    volumes:
+      - redis-cluster-2:/data
+      - ./redis-cluster/redis-cluster-2.conf:/etc/unimq/redis-cluster-2.conf:ro,z
+    healthcheck:
+      test: ["CMD", "sh", "-c", "redis-cli -p 7002 ping | grep -q PONG"]
+      interval: 2s
+      timeout: 5s
+      start_period: 2m
+
+  redis-cluster-3:
+    profiles: ["redis-cluster"]
+    image: ${UNIMQ_REDIS_IMAGE:-redis:7.2.16}
+    command: ["redis-server", "/etc/unimq/redis-cluster-3.conf"]
+    restart: unless-stopped
+    stop_grace_period: 1m
+    network_mode: service:redis-cluster-network
+    depends_on:
+      redis-cluster-network: {condition: service_healthy, restart: true}
+    volumes:
+      - redis-cluster-3:/data
+      - ./redis-cluster/redis-cluster-3.conf:/etc/unimq/redis-cluster-3.conf:ro,z
+    healthcheck:
+      test: ["CMD", "sh", "-c", "redis-cli -p 7003 ping | grep -q PONG"]
+      interval: 2s
+      timeout: 5s
+      start_period: 2m
+
+  redis-cluster-4:
+    profiles: ["redis-cluster"]
+    image: ${UNIMQ_REDIS_IMAGE:-redis:7.2.16}
+    command: ["redis-server", "/etc/unimq/redis-cluster-4.conf"]
+    restart: unless-stopped
+    stop_grace_period: 1m
+    network_mode: service:redis-cluster-network
+    depends_on:
+      redis-cluster-network: {condition: service_healthy, restart: true}
+    volumes:
+      - redis-cluster-4:/data
+      - ./redis-cluster/redis-cluster-4.conf:/etc/unimq/redis-cluster-4.conf:ro,z
+    healthcheck:
+      test: ["CMD", "sh", "-c", "redis-cli -p 7004 ping | grep -q PONG"]
+      interval: 2s
+      timeout: 5s
+      start_period: 2m
+
+  redis-cluster-5:
+    profiles: ["redis-cluster"]
+    image: ${UNIMQ_REDIS_IMAGE:-redis:7.2.16}
+    command: ["redis-server", "/etc/unimq/redis-cluster-5.conf"]
+    restart: unless-stopped
+    stop_grace_period: 1m
+    network_mode: service:redis-cluster-network
+    depends_on:
+      redis-cluster-network: {condition: service_healthy, restart: true}
+    volumes:
+      - redis-cluster-5:/data
+      - ./redis-cluster/redis-cluster-5.conf:/etc/unimq/redis-cluster-5.conf:ro,z
+    healthcheck:
+      test: ["CMD", "sh", "-c", "redis-cli -p 7005 ping | grep -q PONG"]
+      interval: 2s
+      timeout: 5s
+      start_period: 2m
+
+  redis-cluster-6:
+    profiles: ["redis-cluster"]
+    image: ${UNIMQ_REDIS_IMAGE:-redis:7.2.16}
+    command: ["redis-server", "/etc/unimq/redis-cluster-6.conf"]
+    restart: unless-stopped
+    stop_grace_period: 1m
+    network_mode: service:redis-cluster-network
+    depends_on:
+      redis-cluster-network: {condition: service_healthy, restart: true}
+    volumes:
+      - redis-cluster-6:/data
+      - ./redis-cluster/redis-cluster-6.conf:/etc/unimq/redis-cluster-6.conf:ro,z
+    healthcheck:
+      test: ["CMD", "sh", "-c", "redis-cli -p 7006 ping | grep -q PONG"]
+      interval: 2s
+      timeout: 5s
+      start_period: 2m
+
+  redis-cluster-founder:
+    profiles: ["redis-cluster"]
+    image: ${UNIMQ_REDIS_IMAGE:-redis:7.2.16}
+    entrypoint: ["sh", "-c"]
+    command: ["trap 'exit 0' TERM; (until redis-cli -p 7001 cluster info | grep -q cluster_state:ok; do redis-cli --cluster create 127.0.0.1:7001 127.0.0.1:7002 127.0.0.1:7003 127.0.0.1:7004 127.0.0.1:7005 127.0.0.1:7006 --cluster-replicas 1 --cluster-yes; sleep 1; done; sleep infinity) & wait $$!"]
+    restart: unless-stopped
+    stop_grace_period: 1m
+    network_mode: service:redis-cluster-network
+    depends_on:
+      redis-cluster-network: {condition: service_healthy, restart: true}
+    healthcheck:
+      test: ["CMD", "sh", "-c", "redis-cli -p 7001 cluster info | grep -q cluster_state:ok"]
+      interval: 2s
+      timeout: 5s
+      start_period: 2m
+
 volumes:
   rabbitmq-1:
   rabbitmq-2:
@@ -206,3 +462,14 @@ volumes:
   rocketmq-namesrv:
   rocketmq-1:
   rocketmq-2:
+  redis-1:
+  redis-2:
+  redis-sentinel-1:
+  redis-sentinel-2:
+  redis-sentinel-3:
+  redis-cluster-1:
+  redis-cluster-2:
+  redis-cluster-3:
+  redis-cluster-4:
+  redis-cluster-5:
+  redis-cluster-6:

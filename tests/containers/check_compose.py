@@ -1,11 +1,8 @@
 """compose/ as it is committed. These need an engine, so only scripts/test-containers collects them."""
 
 import json
-import os
 import re
-import shutil
 import signal
-import subprocess
 from contextlib import closing
 from pathlib import Path
 
@@ -28,19 +25,8 @@ ORDERLY_STATUS = {"rabbitmq": 0, "redis": 0} | dict.fromkeys(
 
 
 @pytest.fixture
-def compose():
-    """Under a project name of its own, so that it cannot remove the volumes of a developer's stack."""
-    has_plugin = subprocess.run(["docker", "compose", "version"], capture_output=True).returncode == 0
-    program = ["docker", "compose"] if has_plugin else [shutil.which("docker-compose")]
-    project = f"unimq-test-{os.urandom(4).hex()}"
-
-    def compose(*arguments):
-        command = [*program, "--file", FILE, "--project-name", project, *arguments]
-        return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
-
-    yield compose
-    print(compose("logs", "--tail=30"))
-    compose("down", "--volumes", "--timeout=0")
+def compose(compose_of):
+    return compose_of("--file", FILE)
 
 
 @pytest.fixture

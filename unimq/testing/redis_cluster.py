@@ -22,10 +22,8 @@ class Peer(NamedTuple):
 
 
 def cluster_directives(port: int) -> list[str]:
-    """The nodes talk to each other on the port after their own."""
     return [
         "cluster-enabled yes",
-        f"cluster-port {port + 1}",
         f"cluster-config-file nodes-{port}.conf",
         f"cluster-node-timeout {DOWN_AFTER_MS}",
         "cluster-replica-validity-factor 0",
@@ -100,7 +98,9 @@ class ClusterServer(ReplicatedRedis):
         self.url = self.make_url("redis+cluster", "rediss+cluster", at=self.node_ports)
         secured = ["tls-cluster yes"] if self.options.tls else []
         for index, port in enumerate(self.node_ports):
-            self.spawn_node(index, self.configure_node(index, *cluster_directives(port), *secured))
+            # The usual port for the nodes' own talk, 10,000 higher, is not reserved.
+            lines = [*cluster_directives(port), f"cluster-port {port + 1}", *secured]
+            self.spawn_node(index, self.configure_node(index, *lines))
         self.wait_until(self._ping_each)
         introduce(self.ask, self.node_ports)
         self.wait_until(lambda: assign_replicas(self.ask, self.node_ports))

@@ -32,4 +32,8 @@ recipe = Recipe(
     # A record of a handled message that is lost or evicted lets a duplicate through.
     recommended={"appendonly": True, "maxmemory-policy": "noeviction"},
     ping=ping_redis,
+    replicated_as={
+        True: "unimq.testing.redis_replicated_container:sentinel",
+        "cluster": "unimq.testing.redis_replicated_container:cluster",
+    },
 )

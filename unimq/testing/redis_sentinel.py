@@ -35,8 +35,19 @@ def named_primary(ask: Ask, sentinels: Sequence[int]) -> int:
     return max(named, key=named.count)
 
 
-def check_watched(ask: Ask, sentinels: Sequence[int], primary: int, replicas: Sequence[int]) -> None:
+def serving_primary(ask: Ask, sentinels: Sequence[int], running: Sequence[int]) -> int:
+    port = named_primary(ask, sentinels)
+    if port not in running or ask(port, "ROLE")[0] != "master":
+        raise Unavailable("the primary that Sentinel names is away")
+    return port
+
+
+def check_watched(ask: Ask, sentinels: Sequence[int], running: Sequence[int]) -> None:
     """Every Sentinel must have a link to these nodes and to its peers, or it could not fail over."""
+    primary = serving_primary(ask, sentinels, running)
+    replicas = [port for port in running if port != primary]
+    for port in replicas:
+        check_in_sync(ask, primary, port)
     wanted = {(primary, "master"), *((port, "slave") for port in replicas)}
     for port in sentinels:
         entries = [
@@ -88,14 +99,7 @@ class SentinelServer(ReplicatedRedis):
             raise Unavailable("Sentinel has not promoted the replica")
 
     def leader(self) -> LocalNode:
-        port = named_primary(self.ask, self.sentinel_ports)
-        if port not in self.running_ports() or self.ask(port, "ROLE")[0] != "master":
-            raise Unavailable("the primary that Sentinel names is away")
-        return self.node_at(port)
+        return self.node_at(serving_primary(self.ask, self.sentinel_ports, self.running_ports()))
 
     def ping(self) -> None:
-        primary = self.node_ports[self.nodes.index(self.leader())]
-        replicas = [port for port in self.running_ports() if port != primary]
-        for port in replicas:
-            check_in_sync(self.ask, primary, port)
-        check_watched(self.ask, self.sentinel_ports, primary, replicas)
+        check_watched(self.ask, self.sentinel_ports, self.running_ports())
