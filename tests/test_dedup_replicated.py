@@ -17,6 +17,7 @@ from redis.crc import key_slot
 import unimq
 from unimq.dedup import ClaimState, open_store
 from unimq.testing import Tls, eventually, start
+from unimq.testing.local import LocalNode
 from unimq.testing.redis_sentinel import SERVICE
 from unimq_contract import test_dedup_store as contract
 from unimq_contract.support import listen, until_marker
@@ -342,7 +343,8 @@ def test_consumer_goes_on_after_the_loss_of_a_master_and_repeats_nothing(
         assert answer(lambda: set(store.claim([(key, "other-1") for key in keys], LONG))) == {BUSY}
         if fault == "kill":
             assert findings(store)["loss of a Redis node"].status == "warning"
-        server.thaw()
+        # The recipe's own would wait until Sentinel has demoted it.
+        LocalNode.thaw(old)
         queue.publish_many(unimq.Outgoing("x", id=id) for id in [*ids, "marker" + ids[0]])
         eventually(lambda: len(handled) > len(ids) and queue.depth() == 0, timeout=60)
         assert set(handled.values()) == {1} and not queue.dead_letters.peek()

@@ -45,6 +45,13 @@ class _Member(LocalNode):
         self._server.wait_until(lambda: self._server.check_replaced(self._index))
         super().restart()
 
+    def thaw(self) -> None:
+        was_frozen = self.frozen
+        super().thaw()
+        # Sentinel takes ten seconds to demote it. Another failover in that time would promote its old data.
+        if was_frozen and self._server.is_deposed(self._index):
+            self._wait_until_back()
+
     def relaunch(self) -> None:
         self._server.prepare(self._index)
         super().relaunch()
@@ -57,6 +64,10 @@ class ReplicatedRedis(RedisServer):
     @abstractmethod
     def check_replaced(self, index: int) -> None:
         """Raise `unimq.Error` while this node, which has been stopped, is a primary that can be replaced."""
+
+    def is_deposed(self, index: int) -> bool:
+        """Whether a running node has taken over from this one, which may not know that yet."""
+        return False
 
     def prepare(self, index: int) -> None:
         """Called before a node is run again."""

@@ -94,6 +94,10 @@ class SentinelServer(ReplicatedRedis):
         # Left to Sentinel, a deposed primary would take writes for its first ten seconds.
         self._configure_under(named_primary(self.ask, self.sentinel_ports), index)
 
+    def is_deposed(self, index: int) -> bool:
+        primary = named_primary(self.ask, self.sentinel_ports)
+        return primary != self.node_ports[index] and primary in self.running_ports()
+
     def check_replaced(self, index: int) -> None:
         if self.running_ports() and named_primary(self.ask, self.sentinel_ports) == self.node_ports[index]:
             raise Unavailable("Sentinel has not promoted the replica")
