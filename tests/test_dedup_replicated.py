@@ -211,6 +211,18 @@ def test_sentinels_may_have_no_login_while_the_primary_has_one(server, key):
     assert "db3:keys=1," in server.ask(leader_port(server), "INFO", "keyspace")
 
 
+@only("sentinel")
+def test_known_primary_is_used_while_no_sentinel_will_answer(server, key):
+    for port in server.sentinel_ports:
+        server.ask(port, "ACL", "SETUSER", "brief", "on", ">hunter2", "+@all")
+    with closing(open_store(server.url + "?sentinel_username=brief&sentinel_password=hunter2", 2)) as store:
+        store.ping()
+        for port in server.sentinel_ports:
+            server.ask(port, "ACL", "SETUSER", "brief", "-@all")
+            server.ask(port, "ACL", "LOG", "RESET")
+        eventually(lambda: claim(store, key, "a") == MINE and server.ask(port, "ACL", "LOG"))
+
+
 def test_claims_outlast_their_leases_on_every_master_while_their_client_is_there(url, store, keys):
     with closing(open_store(url, 2)) as holder:
         holder.attend("ann")
