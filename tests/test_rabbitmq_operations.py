@@ -14,10 +14,12 @@ import unimq
 from unimq._engine.connections import Connector
 from unimq.admin import Admin
 from unimq.port import Address, Deadline
+from unimq.record import new_id
 from unimq.testing import eventually, start
 from unimq_contract.support import NEVER, bury, dead, fail, listen, until_marker
 from unimq_pytest import shared_servers
 from unimq_rabbitmq import doctor
+from unimq_rabbitmq.session import Session
 
 pytestmark = pytest.mark.xdist_group("rabbitmq operations")
 
@@ -85,12 +87,15 @@ def test_documented_permissions_are_enough_for_everything(rabbitmq, request, cap
     ],
     ids=["group", "delay on a queue", "delay on a topic"],
 )
-def test_new_binding_is_on_disk_when_the_call_returns(rabbitmq, request, bind):
+def test_new_binding_is_on_disk_when_the_call_returns(rabbitmq, request, bind, monkeypatch):
     """A kill seldom comes in time to undo it, so this reads Mnesia's log instead.
 
     Mnesia does not wait for its record that a binding is committed. Only a later change makes sure of it.
     """
-    [log] = rabbitmq.folder.glob("data/*/LATEST.LOG")
+    if not (log := next(rabbitmq.folder.glob("data/*/LATEST.LOG"), None)):
+        # From 4.2 there is no Mnesia, but a Raft log that is flushed before each answer.
+        check_bindings_survive_a_kill(rabbitmq, lambda mq: bind(mq, new_id()), monkeypatch)
+        return
     outcomes = []
     with unimq.connect(rabbitmq.url, dedup="") as mq:
         for n in range(5):
@@ -101,6 +106,22 @@ def test_new_binding_is_on_disk_when_the_call_returns(rabbitmq, request, bind):
                 if binding:
                     outcomes.append((b"committed" in later, b"rabbit_durable_exchange" in later))
     assert set(outcomes) == {(True, True)}
+
+
+def check_bindings_survive_a_kill(server, bind, monkeypatch):
+    made, call = set(), Session.call
+
+    def spy(session, method, *args, **options):
+        if method.endswith("_bind"):
+            made.add("\t".join(args[:2]))
+        return call(session, method, *args, **options)
+
+    monkeypatch.setattr(Session, "call", spy)
+    with unimq.connect(server.url, dedup="") as mq:
+        bind(mq)
+        server.kill()
+    server.restart()
+    assert made and made <= set(server.ctl("list_bindings", "destination_name", "source_name").splitlines())
 
 
 def test_length_limit_refuses_and_drops_nothing(rabbitmq):
