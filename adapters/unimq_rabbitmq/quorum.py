@@ -16,9 +16,12 @@ _SECONDS_TO_ANSWER = 5
 #: The Raft cluster that holds the names of queues and exchanges, from 4.0.
 _METADATA = "rabbit_metadata"
 
+# A scratch queue holds nothing, and has no leader while it expires.
 _QUEUES = """
     true = rabbit:is_running(),
-    Queues = [Q || Q <- rabbit_amqqueue:list(), amqqueue:get_type(Q) == rabbit_quorum_queue],
+    IsScratch = fun(Q) -> string:prefix(element(4, amqqueue:get_name(Q)), "unimq.scratch.") /= nomatch end,
+    Queues = [Q || Q <- rabbit_amqqueue:list(), amqqueue:get_type(Q) == rabbit_quorum_queue,
+        not IsScratch(Q)],
 """
 # A new leader takes writes from new channels only once it is on record, so both are asked.
 _ROLES = f"""{_QUEUES}

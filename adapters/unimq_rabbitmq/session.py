@@ -26,9 +26,13 @@ _NOT_AMQP = (
 _LARGEST_BODY = 512 * 1024 * 1024
 #: If a quorum queue takes longer to count itself, the broker answers that it is empty.
 _TO_COUNT = 0.25
-#: A channel waits a minute for a node that is frozen, or on 4.x dead, even if another leads by then.
+#: A channel waits 30 s or more for a node that is frozen, or on 4.x dead, even if another leads by then.
 _FOR_A_NODE = 1.5
-_ASKING_THE_LEADER = ("basic_consume", "basic_cancel")
+#: These are quick, and go to a queue's leader or to the cluster's. In a cluster, it is better to ask again.
+_ASKING_A_LEADER = {
+    *("basic_consume", "basic_cancel"),
+    *("exchange_declare", "exchange_delete", "exchange_bind", "queue_bind"),
+}
 HELD_TOO_LONG = (
     "RabbitMQ took back a message that was held for longer than its consumer_timeout. "
     "Raise that, or the policy consumer-timeout"
@@ -47,7 +51,11 @@ class Locked(Unavailable):
 
 
 class Down(Unavailable):
-    """The command needs another node, which is down or silent."""
+    """The queue exists, but on a node that is down."""
+
+
+class HeldUp(Unavailable):
+    """The command waits for another node, and its channel with it."""
 
 
 class Channel:
@@ -59,10 +67,10 @@ class Channel:
         self.pika.add_on_close_callback(lambda _, reason: setattr(self, "_closed_by", reason))
         self.wait(lambda: self.pika.is_open)
 
-    def call(self, method: str, *args: Any, **options: Any) -> Any:
+    def call(self, method: str, *args: Any, briefly: bool = False, **options: Any) -> Any:
         """Send a command and return the broker's answer."""
         self.ask(method, *args, **options)
-        return self.answer(briefly=method in _ASKING_THE_LEADER and self._session.is_cluster)
+        return self.answer(briefly=briefly or (method in _ASKING_A_LEADER and self._session.is_cluster))
 
     def ask(self, method: str, *args: Any, **options: Any) -> None:
         self.check()
@@ -83,7 +91,7 @@ class Channel:
             self.wait(lambda: self._answers)
         if not self._answers:
             self._session.held_up = [each for each in self._session.held_up if each.is_unanswered] + [self]
-            raise Down(f"{self._session.endpoint} waits for a node that does not answer")
+            raise HeldUp(f"{self._session.endpoint} waits for a node that does not answer")
         return getattr(self._answers[0], "method", None)
 
     def wait(self, done: Callable[[], object]) -> None:
@@ -202,9 +210,7 @@ class Session:
 
     def call(self, method: str, *args: Any, **options: Any) -> Any:
         """Send a command on a channel of its own, since a refusal closes the channel."""
-        channel = self._command_channel()
-        channel.ask(method, *args, **options)
-        return channel.answer(briefly=bool(self._subject))
+        return self._command_channel().call(method, *args, briefly=bool(self._subject), **options)
 
     def tell(self, method: str, *args: Any, **options: Any) -> None:
         """Send a command that gets no answer. The next `call` raises its refusal, or nothing does."""
@@ -215,8 +221,11 @@ class Session:
         channel = self._commands.get(self._subject)
         if not channel or not channel.pika.is_open:
             channel = self._commands[self._subject] = Channel(self)
-        elif self._subject and channel.is_unanswered:
-            raise Down(f"{self.endpoint} still waits for a node that does not answer")
+        elif channel.is_unanswered:
+            if self._subject:
+                raise HeldUp(f"{self.endpoint} still waits for a node that does not answer")
+            channel.close()
+            channel = self._commands[""] = Channel(self)
         return channel
 
     @contextmanager
@@ -227,7 +236,7 @@ class Session:
         """
         self._subject = subject
         try:
-            with suppress(Down):
+            with suppress(Down, HeldUp):
                 yield
         finally:
             self._subject = ""
@@ -240,8 +249,7 @@ class Session:
         channel = Channel(self)
         # It is `Locked` if the queue has a single active consumer.
         with suppress(Locked, Refused):
-            channel.ask("basic_get", queue)
-            channel.answer(briefly=True)
+            channel.call("basic_get", queue, briefly=True)
             channel.close()
         return self._count(queue)
 
