@@ -186,6 +186,8 @@ def delete(session: Session, address: Address) -> None:
     both = address.source, address.dead_letters
     for name in (names.note_queue(address), *map(names.queue, both)):
         session.call("queue_delete", name)
+    # If a consumer binds it during a delete, 4.2 fails at each later delete until it is declared again.
+    ensure_exchange(session, names.dropped_exchange(address), "direct")
     session.call("exchange_delete", names.dropped_exchange(address))
     for name in map(names.dropped_queue, both):
         with session.briefly(name):
