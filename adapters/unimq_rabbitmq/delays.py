@@ -7,7 +7,7 @@ The process that moves it on can stall in the broker, and `keeper` makes up for 
 """
 
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from itertools import pairwise, starmap
 from typing import Any, NamedTuple
 
@@ -74,6 +74,7 @@ class Routes:
         if not self._trusted.left:
             self.forget()
         declared = self._declared.setdefault(names.waiter(address), set())
+        once_bound = self._session.endpoint.memory.setdefault(("bound steps", names.waiter(address)), set())
         checked: set[_Step] = set()
         while True:
             fresh, now = Deadline(_MOST_STALE), now_ms()
@@ -81,12 +82,18 @@ class Routes:
             needed = {step for steps in plans.values() for step in steps}
             if needed <= declared:
                 break
-            if _declare(self._session, address, new := needed - declared):
+            if _create(self._session, address, new := needed - declared):
                 # What had to be created may have been deleted, along with the rest.
                 declared.clear()
-            if address.kind == "topic" and not declared:
-                _declare_way_out(self._session, address)
-            topology.save_bindings(self._session, names.hop(address, 0))
+                once_bound.intersection_update(checked)
+            # While a node is frozen, 3.x makes even a binding that exists wait for it.
+            is_known = self._session.is_cluster and new <= once_bound
+            with self._session.briefly("delays") if is_known else nullcontext():
+                _bind(self._session, address, new)
+                if address.kind == "topic" and not declared:
+                    _declare_way_out(self._session, address)
+                topology.save_bindings(self._session, names.hop(address, 0))
+            once_bound |= new
             checked |= new
             declared |= checked
             # The time that declaring took is added to each delay, unless we plan again.
@@ -96,17 +103,19 @@ class Routes:
         return [routes[plans[due]] for due in dues]
 
 
-def _declare(session: Session, address: Address, steps: set[_Step]) -> bool:
+def _create(session: Session, address: Address, steps: set[_Step]) -> bool:
     """Whether a queue had to be created."""
     for ms in {step.after_ms for step in steps} | {step.wait_ms for step in steps}:
         topology.ensure_exchange(session, names.hop(address, ms), "headers")
     hops = {names.hop(address, step.wait_ms): step.wait_ms for step in steps if step.wait_ms}
     queues = {name: _holding(wait_ms, name) for name, wait_ms in hops.items()}
-    created = topology.create_missing(session, end_queues(address) | queues)
+    return topology.create_missing(session, end_queues(address) | queues)
+
+
+def _bind(session: Session, address: Address, steps: set[_Step]) -> None:
     for step in steps:
         match = {"x-match": "all"} | step.header
         session.call("queue_bind", step.queue(address), names.hop(address, step.after_ms), "", match)
-    return created
 
 
 def end_queues(address: Address) -> dict[str, dict[str, Any]]:

@@ -69,7 +69,8 @@ class Keeper:
             left = self._work()
         except Error as error:
             self._session.check()
-            if not self._session.deadline.left:
+            readers = self._notices, *self._readers()
+            if not self._session.deadline.left or any(each and each.is_stuck for each in readers):
                 raise
             self._give_up(error)
             left = 0

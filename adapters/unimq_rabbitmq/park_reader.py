@@ -14,6 +14,8 @@ from unimq_rabbitmq.session import Session
 _WINDOW = 256
 #: What is further away is left to the broker, so that `unimq move` finds it and no memory is spent on it.
 _NEAR_MS = 30_000
+#: Holding on for this long is cheaper than parking again. Those behind a full window can be that late.
+_OVERSTAY_MS = 1000
 #: For a message that is ripe, and has been kept back.
 _AGAIN = 0.1
 
@@ -57,8 +59,7 @@ class ParkReader:
 
     def _ripe_at(self, message: Waiting) -> int:
         stay_ends = message.parked_at + self._park_ms
-        # Parking it again is needless, unless others may be waiting behind the window.
-        if len(self._held) < _WINDOW and message.wanted_at - stay_ends < _NEAR_MS:
+        if message.wanted_at - stay_ends < (_NEAR_MS if len(self._held) < _WINDOW else _OVERSTAY_MS):
             return message.wanted_at
         return min(stay_ends, message.wanted_at)
 

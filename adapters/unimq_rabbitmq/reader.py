@@ -78,6 +78,11 @@ class Reader:
         return bool(self.arrived) or self._cancelled or not self._channel.pika.is_open
 
     @property
+    def is_stuck(self) -> bool:
+        """Its channel waits for a silent node, and would not even close."""
+        return self._channel.is_unanswered
+
+    @property
     def held(self) -> int:
         return self._fetched_through - self._settled_through - len(self._settled_beyond)
 
