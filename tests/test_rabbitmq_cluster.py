@@ -8,6 +8,7 @@ from contextlib import closing, suppress
 from urllib.parse import urlsplit
 
 import pytest
+from test_rabbitmq_delays import fail_once
 
 import unimq
 import unimq.aio
@@ -128,6 +129,37 @@ def test_nothing_waits_for_what_a_dead_node_had_to_itself(cluster, name):
     group_queue = f'rabbit_amqqueue:lookup(rabbit_misc:r(<<"/">>, queue, <<"{name}/new">>))'
     members = cluster.ctl("eval", f"{{ok, Q}} = {group_queue}, amqqueue:get_type_state(Q).")
     assert members.count("@localhost") == 3
+
+
+def test_retries_and_delays_go_on_in_every_queue_past_a_dead_leader(cluster, name):
+    """The broker's workers stall in only some queues: those in which they first send during the election."""
+
+    def targets(mq):
+        return [*(mq.queue(f"{name}-{n}") for n in range(5)), mq.topic(name)]
+
+    def send(mq):
+        return [
+            set(each.publish_many([unimq.Outgoing("delayed", delay=1), "retried"] * 40))
+            for each in targets(mq)
+        ]
+
+    def have_come(sent):
+        handled = ({message.id for message in inbox.messages} for inbox in inboxes)
+        return all(ids <= got for ids, got in zip(sent, handled, strict=True))
+
+    with connect(cluster, 0, 1, 2) as mq:
+        *queues, topic = targets(mq)
+        inboxes = [
+            listen(each, fail_once, retry=unimq.Retry(delay=1)) for each in (*queues, topic.group("g"))
+        ]
+        first = send(mq)
+        eventually(lambda: have_come(first))
+        before = send(mq)
+        cluster.nodes[0].kill()
+        with connect(cluster, 1, 2) as other:
+            after = send(other)
+        eventually(lambda: have_come(before) and have_come(after))
+        eventually(lambda: all(inbox.consumer.health() for inbox in inboxes))
 
 
 def test_client_leaves_a_frozen_follower_and_goes_on(cluster, name):

@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import pika
 import pytest
@@ -213,36 +213,3 @@ def test_this_release_and_format_2_get_each_others_delayed_messages_once(rabbitm
     for (target, _), inbox in [(pair, listen(pair[1])) for pair in pairs]:
         inbox.wait_for("from format 2")
         assert until_delayed_marker(inbox, target, 1.5) == ["from format 2"]
-
-
-def test_retries_and_delays_go_on_in_every_queue_after_a_leader_kill():
-    """The broker's workers stall in only some queues, and only if they first send during the election."""
-    with start("rabbitmq", replicated=True) as server, unimq.connect(server.url, dedup="") as mq:
-        queues, topic = [mq.queue(f"q{n}") for n in range(5)], mq.topic("t")
-        pairs = [*zip(queues, queues, strict=True), (topic, topic.group("g"))]
-        inboxes = [listen(source, fail_once, retry=unimq.Retry(delay=1)) for _, source in pairs]
-
-        def send(client):
-            targets = [*(client.queue(f"q{n}") for n in range(5)), client.topic("t")]
-            return [
-                set(each.publish_many([Outgoing("delayed", delay=1), "retried"] * 40)) for each in targets
-            ]
-
-        def await_all(sent):
-            for ids, inbox in zip(sent, inboxes, strict=True):
-                eventually(lambda ids=ids, inbox=inbox: ids <= {each.id for each in inbox.messages})
-
-        def leader():
-            with suppress(unimq.Unavailable):
-                return server.leader()
-
-        first = eventually(leader)
-        await_all(send(mq))
-        before = send(mq)
-        first.kill()
-        eventually(leader)
-        with unimq.connect(server.url, dedup="") as other:
-            after = send(other)
-        await_all(before)
-        await_all(after)
-        eventually(lambda: all(inbox.consumer.health() for inbox in inboxes))

@@ -52,7 +52,7 @@ def checks(connection: RabbitMQConnection) -> Iterator[Finding]:
     )
     yield unseen(
         "dead_letter_worker_publisher_confirm_timeout",
-        "A retry or delay that falls due as the broker starts can be late by this much: 3 minutes by default",
+        "Where no consumer is unimq, a restart can make a delayed message this late: 3 minutes by default",
         "Lower it for the application rabbit in advanced.config, such as to 10000",
     )
     yield _dropped(connection)
