@@ -1,7 +1,6 @@
 """Faults that take a broker's own tools to cause: blocked publishers, and objects removed by an operator."""
 
 import os
-import signal
 import subprocess
 import time
 from contextlib import closing
@@ -256,16 +255,3 @@ def test_rocketmq_keeps_a_count_of_crashes_from_the_neighbours_that_share_its_sl
         assert counts_after(third, 0) == [0, 0, 0]
         admin.call(lambda connection: connection.set_tally(address, killer, 1))
         assert counts_after(third, 1) == [1, 0, 1]
-
-
-def test_rocketmq_master_that_is_down_fails_only_its_own_order_keys():
-    with start("rocketmq") as server:
-        server.add_master()
-        with unimq.connect(server.url, dedup="") as client:
-            queue = client.queue("jobs", ordered=True)
-            queue.publish("learns both masters", order_key="k")
-            os.kill(server.pids[1], signal.SIGKILL)
-            keyed = [queue.submit("keyed", order_key=str(n)) for n in range(20)]
-            free = [queue.submit("free") for _ in range(20)]
-            assert {type(future.exception()) for future in keyed} == {type(None), unimq.Unavailable}
-            assert {future.exception() for future in free} == {None}

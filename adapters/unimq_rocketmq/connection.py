@@ -57,7 +57,7 @@ class RocketMQConnection(Connection):
         topology.delete(self.cluster, address)
 
     def send(self, address: Address, records: Sequence[Record]) -> Mapping[int, Error]:
-        return sending.send(self.cluster, names.target(address), records)
+        return sending.send(self.cluster, address, records)
 
     def count(self, address: Address, wanted: Wanted | None) -> Depth:
         if address.dead:

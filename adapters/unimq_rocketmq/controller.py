@@ -8,9 +8,12 @@ from unimq.adapter import find_adapter
 from unimq.net import Network
 from unimq.port import Deadline, Unavailable
 from unimq.testing.ports import HOST
+from unimq_rocketmq import admin
 from unimq_rocketmq.remoting import Channel, Code
 
 _TO_ANSWER = 5
+#: A group, a topic and a queue that every broker has and no client uses.
+_SPARE_OFFSET = "TOOLS_CONSUMER", "SELF_TEST_TOPIC", 0
 
 
 def name_server_config(controller_port: int) -> dict[str, object]:
@@ -61,6 +64,15 @@ def in_sync(url: str, controller_port: int, name: str) -> set[int]:
         table = channel.call(Code.SYNC_STATE, body=json.dumps([name]).encode()).json()["replicasInfoTable"]
     brokers = table.get(name, {}).get("inSyncReplicas", [])
     return {_port(broker["brokerAddress"]) for broker in brokers if broker["alive"]}
+
+
+def has_offsets(url: str, port: int, master_port: int) -> bool:
+    """Whether a broker has copied its master's offsets since it started, which takes 10 s or more."""
+    with _channel(url, port) as channel, _channel(url, master_port) as to_master:
+        if not (started := int(admin.statistics(channel).get("bootTimestamp", 0))):
+            return False
+        admin.set_offset(to_master, *_SPARE_OFFSET, started)
+        return admin.get_offset(channel, *_SPARE_OFFSET) == started
 
 
 def master(url: str, name: str) -> int:

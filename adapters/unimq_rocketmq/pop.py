@@ -254,7 +254,7 @@ class Pop(Poller[_Feed]):
             # A copy is there at once. A lease that is given up takes seconds, and looks like a crash.
             with suppress(Error):
                 records = [lease.record for lease in whole]
-                refused = sending.send(self._cluster, names.target(self._address), records)
+                refused = sending.send(self._cluster, self._address, records)
                 self.ack([lease for index, lease in enumerate(whole) if index not in refused])
         for lease, request in [(lease, lease.change(0)) for lease in leases if not lease.acked]:
             self._held.pop(lease).channel.wait(request)

@@ -23,15 +23,23 @@ class ControlledServer(RocketMQServer):
         # They load side by side, and then each waits for its turn.
         self.wait_until(self._ping_controller)
         self.write(f"turn-{first}")
-        self.wait_until(lambda: self.ping_node(0))
+        self.wait_until(lambda: self._ping_log(0))
         self.write(f"turn-{second}")
 
     def ping(self) -> None:
         for index in range(len(self.nodes)):
-            self.ping_node(index)
+            self._ping_log(index)
         super().ping()
 
     def ping_node(self, index: int) -> None:
+        """Promoted any sooner, it would deliver again all that was consumed while it was away."""
+        self._ping_log(index)
+        if not controller.has_offsets(
+            self.url, self._brokers[index], controller.master(self.url, self._name)
+        ):
+            raise Unavailable(f"{self.nodes[index]} has not copied its master's offsets")
+
+    def _ping_log(self, index: int) -> None:
         node = self.nodes[index]
         if not (self.folder / f"listed-{node.process.pid}").exists():
             raise Unavailable(f"the name server does not list {node}")

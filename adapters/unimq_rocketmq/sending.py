@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from unimq.port import Error, Missing, Refused, StoredWeakly, Unavailable, steady_time
+from unimq.port import Address, Error, Missing, Refused, StoredWeakly, Unavailable, steady_time
 from unimq.record import Record
 from unimq_rocketmq import admin, names, order_keys
 from unimq_rocketmq.batching import STORED_WEAKLY, Batch, batches
@@ -22,12 +22,15 @@ _TIMERS_AT_ONCE = 64
 _AVOIDED = 5
 #: Failures this far apart are separate troubles.
 _FORGOTTEN = 60
+#: In heartbeats: how long order keys wait for a master that has no replica.
+_GRACE = 0.3
 
 _Line = deque[tuple[Slot, Batch]]
 
 
-def send(cluster: Cluster, topic: str, records: Sequence[Record]) -> dict[int, Error]:
+def send(cluster: Cluster, address: Address, records: Sequence[Record]) -> dict[int, Error]:
     """After an error the core sends the same records again, so those that were stored are remembered."""
+    topic = names.target(address)
     shares = {share.master: share for share in cluster.route(topic) if share.write_queues}
     if not shares:
         raise Refused(f"the RocketMQ topic {topic!r} is not writable")
@@ -36,7 +39,7 @@ def send(cluster: Cluster, topic: str, records: Sequence[Record]) -> dict[int, E
     if earlier := memory.pop(("stored", topic), None):
         outcomes = {i: earlier[id(record)][1] for i, record in enumerate(records) if id(record) in earlier}
     try:
-        _Sending(cluster, topic, shares, records, outcomes).run()
+        _Sending(cluster, address, shares, records, outcomes).run()
     except Error as error:
         # Each record is held too, so that no other takes its id().
         memory["stored", topic] = {
@@ -58,35 +61,40 @@ class _Trouble(NamedTuple):
 
 
 class _Sending:
-    """One call's records. What a master does not take goes to another, unless it has an order key."""
+    """One call's records. What a master does not take goes to another, unless its order counts."""
 
     def __init__(
         self,
         cluster: Cluster,
-        topic: str,
+        address: Address,
         shares: dict[str, Share],
         records: Sequence[Record],
         outcomes: dict[int, Error | None],
     ) -> None:
-        self._cluster, self._topic, self._shares = cluster, topic, shares
+        topic = names.target(address)
+        self._cluster, self._topic = cluster, topic
+        #: Those of the masters that have not failed.
+        self._shares = shares
+        #: Any group of a topic may be ordered, and so may a source that this client has not declared.
+        self._keys_can_move = address.kind != "topic" and not (address.ordered or address.never_declare)
         self._records, self._outcomes = records, outcomes
+        self._began = steady_time()
         self._failed: dict[str, Error] = {}
         self._troubles: dict[str, _Trouble] = cluster.endpoint.memory.setdefault(("troubles", topic), {})
 
     def run(self) -> None:
         while len(self._outcomes) < len(self._records):
-            if not (usable := [share for share in self._shares.values() if share.master not in self._failed]):
+            if not self._shares:
                 self._give_up()
                 return
-            by_slot = self._slots(self._free_slot(usable))
-            masters = {share.master for share in usable}
-            if not (lines := self._lines({it: by_slot[it] for it in by_slot if it.master in masters})):
+            by_slot = self._slots(self._free_slot())
+            if not (lines := self._lines(by_slot)):
                 self._strand(by_slot)
                 return
             self._send(lines)
 
-    def _free_slot(self, usable: list[Share]) -> Slot:
-        memory, topic = self._cluster.endpoint.memory, self._topic
+    def _free_slot(self) -> Slot:
+        memory, topic, usable = self._cluster.endpoint.memory, self._topic, list(self._shares.values())
         sent = memory.get(("sent", topic)) or random.randrange(1, 1000) * _MESSAGES_PER_TURN
         memory["sent", topic] = sent + len(self._records)
         if self._troubles:
@@ -105,6 +113,8 @@ class _Sending:
         for index, record in enumerate(self._records):
             if index not in self._outcomes:
                 slot = keyed[zlib.crc32(record.order_key.encode()) % len(keyed)] if record.order_key else free
+                if self._keys_can_move and slot.master not in self._shares:
+                    slot = free
                 by_slot.setdefault(slot, []).append(index)
         return by_slot
 
@@ -113,22 +123,30 @@ class _Sending:
         lines: list[_Line] = []
         timers = []
         for slot, indexes in by_slot.items():
-            lines.append(line := _Line())
+            if slot.master not in self._shares:
+                continue
+            line: _Line = deque()
+            lines.append(line)
             for batch in batches(self._records, indexes):
                 if batch.is_timer:
                     timers.append((slot, batch))
                 else:
                     line.append((slot, batch))
-        return lines + [deque(timers[at::_TIMERS_AT_ONCE]) for at in range(min(len(timers), _TIMERS_AT_ONCE))]
+        for at in range(min(len(timers), _TIMERS_AT_ONCE)):
+            lines.append(deque(timers[at::_TIMERS_AT_ONCE]))
+        return lines
 
     def _send(self, lines: list[_Line]) -> None:
-        cluster, busy_since = self._cluster, dict[str, float]()
-        while lines := [line for line in lines if line and line[0][0].master not in self._failed]:
+        cluster = self._cluster
+        busy_since: dict[str, float] = {}
+        while lines := [line for line in lines if line and line[0][0].master in self._shares]:
             sent = []
             for line in lines:
                 (master, queue), batch = line[0]
+                if not (share := self._shares.get(master)):
+                    continue
                 try:
-                    channel = cluster.channel((share := self._shares[master]).address)
+                    channel = cluster.channel(share.address)
                     # An operator may have taken queues away since the order keys were fixed.
                     sent.append((line, channel, batch.send(channel, self._topic, queue % share.write_queues)))
                 except Unavailable as error:
@@ -143,7 +161,7 @@ class _Sending:
                         if steady_time() - busy_since.setdefault(master, steady_time()) > QUIET:
                             # A master that has become a replica says this too.
                             cluster.watch(channel)
-                            if len(self._shares) > len(self._failed) + 1:
+                            if self._shares.keys() - {master}:
                                 raise Unavailable(busy)
                     else:
                         outcome = self._outcome(master, channel, batch, reply)
@@ -209,13 +227,14 @@ class _Sending:
         return admin.settings(channel).get("allAckInSyncStateSet") == "true" and admin.has_controller(channel)
 
     def _fail(self, master: str, error: Error) -> None:
+        self._shares.pop(master, None)
         self._failed.setdefault(master, error)
         self._note_trouble(master)
 
     def _note_trouble(self, master: str) -> float:
         """Returns for how long it has lasted."""
         now, known = steady_time(), self._troubles.get(master)
-        since = known.since if known and now - known.last < _FORGOTTEN else now
+        since = known.since if known and now - known.last < _FORGOTTEN else self._began
         self._troubles[master] = _Trouble(since, now)
         return now - since
 
@@ -237,7 +256,7 @@ class _Sending:
             if master in cluster.replicated:
                 grace = cluster.endpoint.patience
             else:
-                grace = cluster.endpoint.heartbeat / 5 if cause else 0
+                grace = cluster.endpoint.heartbeat * _GRACE if cause else 0
             if self._note_trouble(master) < grace:
                 raise _stranded(master, cause)
         for (master, _), indexes in by_slot.items():

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from unimq.port import Deadline, Error, Missing
+from unimq.port import Deadline, Error, Missing, Refused
 from unimq.record import Record, new_id, now_ms
 from unimq_rocketmq import admin, batching, codec, names
 from unimq_rocketmq.chores import Steps
@@ -50,9 +50,9 @@ def begin(channel: Channel, group: str, topic: str) -> None:
 class Rescuer:
     """Of one topic's timers on one master. A new master gets a new one."""
 
-    def __init__(self, reader: Reader, closing: Deadline) -> None:
+    def __init__(self, reader: Reader, closing: Deadline, *, has_replicas: bool) -> None:
         self.channel, self._group, self._topic = reader.channel, reader.group, reader.topic
-        self._closing = closing
+        self._closing, self._has_replicas = closing, has_replicas
         self._lock = Lock(reader.channel, reader.topic, "timers", new_id())
         self._suspects: list[_Suspect] | None = None
         #: When `rescue` next has work.
@@ -62,6 +62,9 @@ class Rescuer:
         self.next_turn.reset(10)
         if self._suspects is None:
             [reply] = yield [self.channel.request(Code.EPOCHS)]
+            if reply.status == Status.DENIED and self._has_replicas:
+                self._suspects = []
+                raise Refused(f"under a controller, it needs Get on the cluster and Sub on {names.TIMERS!r}")
             epochs = reply.json()["epochList"] if reply.status == Status.OK else []
             self._suspects = yield from self._find([epoch["startOffset"] for epoch in epochs])
         if self._suspects and self._suspects[0].fires_at + _SLACK_MS <= now_ms():

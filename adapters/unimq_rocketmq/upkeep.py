@@ -44,7 +44,8 @@ class Upkeep:
             with suppress(Missing):
                 self._add_letters(replace(reader, topic=names.target(address.dead_letters)))
         if not address.dead:
-            self._rescuers.append(Rescuer(reader, self._closing))
+            has_replicas = reader.master in self._cluster.replicated
+            self._rescuers.append(Rescuer(reader, self._closing, has_replicas=has_replicas))
         self._watches.append(watch := Watch(channel, group, reader.topic, queues, is_shared=is_shared))
         return watch
 

@@ -64,6 +64,15 @@ def test_doctor_reads_the_masters_clock(server, monkeypatch, ahead, status):
     eventually(lambda: doctor("--url", server.url)[1]["clock of broker-a"] == status)
 
 
+def test_publish_waits_out_a_frozen_replica_and_is_stored_once(server, name):
+    [replica] = [node for node in server.nodes if node is not server.leader()]
+    with unimq.connect(server.url, dedup="") as mq:
+        queue = mq.queue(name)
+        replica.freeze()
+        queue.publish("once")
+        assert until_marker(listen(queue), queue) == ["once"]
+
+
 def test_running_client_leaves_a_frozen_master_and_loses_nothing_when_it_thaws(server, port, name):
     with unimq.connect(server.url, dedup=f"memory://{name}") as mq:
         queue, topic = mq.queue(name, ordered=True), mq.topic(name)

@@ -79,6 +79,7 @@ def test_work_goes_on_without_one_master_and_its_share_follows(server, port, nam
         assert publish_keyed("before") == KEYS
         with absence(server):
             sent = {queue.publish(number) for number in range(4)}
+            sent |= set(queue.publish_many(unimq.Outgoing("unordered", order_key=key) for key in KEYS))
             eventually(lambda: sent <= {it.id for it in jobs.messages})
             spared = publish_keyed("during")
             assert 0 < len(spared) < len(KEYS)
