@@ -17,11 +17,15 @@ _SECONDS_TO_ANSWER = 5
 _METADATA = "rabbit_metadata"
 
 # A scratch queue holds nothing, and has no leader while it expires.
+# On 4.x, `rabbit_amqqueue:list` would wait for a frozen node.
 _QUEUES = """
     true = rabbit:is_running(),
     IsScratch = fun(Q) -> string:prefix(element(4, amqqueue:get_name(Q)), "unimq.scratch.") /= nomatch end,
-    Queues = [Q || Q <- rabbit_amqqueue:list(), amqqueue:get_type(Q) == rabbit_quorum_queue,
-        not IsScratch(Q)],
+    All = case erlang:function_exported(rabbit_db_queue, get_all, 0) of
+        true -> rabbit_db_queue:get_all();
+        false -> rabbit_amqqueue:list()
+    end,
+    Queues = [Q || Q <- All, amqqueue:get_type(Q) == rabbit_quorum_queue, not IsScratch(Q)],
 """
 # A new leader takes writes from new channels only once it is on record, so both are asked.
 _ROLES = f"""{_QUEUES}
