@@ -14,7 +14,7 @@ import unimq
 import unimq.aio
 from unimq._engine.connections import Connector
 from unimq.port import Address, Deadline
-from unimq.record import now_ms
+from unimq.record import Record, now_ms
 from unimq.testing import eventually, start
 from unimq_contract.support import bury, dead, listen, until_marker
 from unimq_pytest import shared_servers
@@ -166,10 +166,13 @@ def test_client_leaves_a_frozen_follower_and_goes_on(cluster, name):
     """The cluster takes a minute to give up on that node, and until then sends it a window of messages."""
     with connect(cluster, 0, 1, 2) as creator:
         listen(creator.topic(name).group("g"))
-    with connect(cluster, 2, 0, 1, timeout=25) as mq:
-        topic = mq.topic(name)
+    with connect(cluster, 2, 0, 1, timeout=25) as mq, connection_to(cluster, 0, 1, 2) as elsewhere:
+        topic, _ = mq.topic(name), mq.queue(led_there := f"{name}-led")
         inbox = listen(topic.group("g"), prefetch=1)
         cluster.nodes[2].freeze()
+        # This channel would go on waiting after the election, so the core is told to try another.
+        with pytest.raises(unimq.Unavailable, match="waits for a node"):
+            elsewhere.send(Address("queue", led_there), [Record("id", b"", published_at=1)])
         ids = topic.publish_many(range(50))
         eventually(lambda: inbox.messages, timeout=25)
         cluster.nodes[2].thaw()
