@@ -328,9 +328,7 @@ def test_no_mark_is_lost_in_a_manual_failover(server, form, store, key):
         server.ask(port, "REPLICAOF", "127.0.0.1", leader_port(server))
 
 
-@pytest.mark.parametrize(
-    ("form", "fault"), [("sentinel", "kill"), ("cluster", "kill"), ("sentinel", "freeze")]
-)
+@pytest.mark.parametrize("fault", ["kill", "freeze"])
 def test_consumer_goes_on_after_the_loss_of_a_master_and_repeats_nothing(
     server, store, memory_url, keys, fault
 ):
@@ -346,6 +344,9 @@ def test_consumer_goes_on_after_the_loss_of_a_master_and_repeats_nothing(
     # Their leases run out during the failover, and their holder has not been to the new master.
     keys = [SLOT_0 + key for key in keys]
     store.claim([(key, "away-1") for key in keys], SHORT)
+    # Redis confirms a write before it has copied it.
+    store.finish(copied := SLOT_0 + os.urandom(8).hex().encode(), LONG)
+    eventually(lambda: any(server.ask(port, "KEYS", copied) for port in ports_in_role(server, "slave")))
     with unimq.connect(memory_url, dedup=server.url) as client:
         queue = client.queue("jobs")
         queue.publish_many(unimq.Outgoing("x", id=id) for id in ids)

@@ -72,7 +72,7 @@ class RedisStore(Store):
     remedy: ClassVar[str] = (
         "Check the dedup URL. It must name a primary with free memory, "
         "whose user may run PING, INFO, EVAL, GET, SET, PEXPIRE, PTTL, DEL, SUBSCRIBE and PUBSUB on uq:*, "
-        "and on a Cluster also EVALSHA, ASKING and CLUSTER SLOTS"
+        "and on a Cluster also EVALSHA, ASKING, COMMAND and CLUSTER SLOTS"
     )
 
     def __init__(self, endpoints: Sequence[Endpoint], timeout: float) -> None:
@@ -138,7 +138,7 @@ class RedisStore(Store):
         self.remember(key, ANY_BODY, window)
 
     def remember(self, key: bytes, mark: int, window: float) -> None:
-        command = b"SET", key, b"%d" % mark, b"PX", b"%d" % _ms(window)
+        command = "SET", key, b"%d" % mark, b"PX", b"%d" % _ms(window)
         if not self._nodes.fails_over:
             self._nodes.call(*command)
             return

@@ -18,6 +18,7 @@ from unimq._model.patching import check_patching
 from unimq.port import Endpoint, Refused, Unavailable
 
 Command = tuple[Any, ...]
+FAULTS = (redis.RedisError, OSError, ValueError)
 
 
 class Declined(Refused):
@@ -68,43 +69,42 @@ def classify(name: str, error: BaseException) -> Error:
     return Unavailable(f"no answer from {name}: {text}")
 
 
-class _TlsConnection(redis.Connection):
+def _tls_connection(endpoint: Endpoint) -> type[redis.Connection]:
     """redis-py's own takes no context, and so would verify by other rules than a broker's connection."""
 
-    def __init__(self, make_context: Callable[[], ssl.SSLContext], **settings: Any) -> None:
-        super().__init__(**settings)  # type: ignore[no-untyped-call]
-        self._make_context = make_context
+    class TlsConnection(redis.Connection):
+        def _connect(self) -> socket.socket:
+            context = endpoint.renew_tls()
+            # Wrapping takes the socket over, so this closes it only after a failure.
+            with super()._connect() as plain:  # type: ignore[no-untyped-call]
+                return context.wrap_socket(plain, server_hostname=self.host)
 
-    def _connect(self) -> socket.socket:
-        context = self._make_context()
-        # Wrapping takes the socket over, so this closes it only after a failure.
-        with super()._connect() as plain:  # type: ignore[no-untyped-call]
-            return context.wrap_socket(plain, server_hostname=self.host)
+    return TlsConnection
+
+
+def settings_for(endpoint: Endpoint, timeout: float) -> dict[str, Any]:
+    check_patching("socket")
+    return {
+        "connection_class": _tls_connection(endpoint) if endpoint.tls else redis.Connection,
+        "username": endpoint.username or None,
+        "password": endpoint.password,
+        "socket_timeout": timeout,
+        "socket_connect_timeout": timeout,
+        "retry": Retry(NoBackoff(), 0),
+        "protocol": 2,
+    }
 
 
 class RedisClient:
     """Many threads call it at once."""
 
     def __init__(self, endpoint: Endpoint, timeout: float, role: str = "Redis") -> None:
-        check_patching("socket")
-        settings: dict[str, Any] = {
-            "host": endpoint.host,
-            "port": endpoint.port,
-            "db": int(endpoint.path or 0),
-            "username": endpoint.username or None,
-            "password": endpoint.password,
-            "socket_timeout": timeout,
-            "socket_connect_timeout": timeout,
-            "retry": Retry(NoBackoff(), 0),
-            "protocol": 2,
-        }
-        if endpoint.tls:
-            settings["make_context"] = endpoint.renew_tls
         self.endpoint = endpoint
         self.name = f"{role} at {endpoint}"
-        kind = _TlsConnection if endpoint.tls else redis.Connection
-        # Each handler thread may need one at the same moment.
-        self._pool: Any = redis.ConnectionPool(kind, sys.maxsize, **settings)
+        place: dict[str, Any] = {"host": endpoint.host, "port": endpoint.port, "db": int(endpoint.path or 0)}
+        self._pool: Any = redis.ConnectionPool(
+            max_connections=sys.maxsize, **place, **settings_for(endpoint, timeout)
+        )
         # Borrowing from the pool adds two thirds to a call's CPU time, and every message makes a call.
         # So one connection stays on loan, for whichever thread finds it free.
         self._kept: Any = None
@@ -143,5 +143,5 @@ class RedisClient:
                 return _exchange(connection, talk, what)
             finally:
                 self._pool.release(connection)
-        except (redis.RedisError, OSError, ValueError) as error:
+        except FAULTS as error:
             raise classify(self.name, error) from None

@@ -49,11 +49,15 @@ class Replicated(Nodes):
             self._clients.setdefault(address, RedisClient(endpoint, self.timeout))
         return self._clients[address]
 
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether the masters are unknown, or a call has failed since the last look."""
+        return self._look_at == -math.inf
+
     def _follow(self) -> None:
         if steady_time() >= self._look_at:
             # While one thread takes a routine look, the others go on.
-            is_urgent = self._look_at == -math.inf
-            if self._looking.acquire(timeout=self.timeout if is_urgent else 0):
+            if self._looking.acquire(timeout=self.timeout if self.is_in_doubt else 0):
                 try:
                     if steady_time() >= self._look_at:
                         self._take_a_look()

@@ -58,9 +58,12 @@ class Nodes(ABC):
         [master] = self.masters
         raise_first_error(master, master.call_many(commands))
 
-    def run(self, script: str, keys: Sequence[bytes], shared: Command = (), own: Sequence[str] = ()) -> Any:
+    def run(
+        self, script: str, keys: Sequence[bytes], shared: Command = (), own: Sequence[str] = ()
+    ) -> list[Any]:
         """The script's arguments are `shared`, then each key's `own`. It returns a list in that order."""
-        return self.call("EVAL", script, len(keys), *keys, *shared, *own)
+        answers: list[Any] = self.call("EVAL", script, len(keys), *keys, *shared, *own)
+        return answers
 
     def spread(self, key: bytes) -> list[bytes]:
         """For each master, a key that it holds and that begins like this one."""

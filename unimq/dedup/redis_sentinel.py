@@ -9,7 +9,7 @@ import redis
 from redis.sentinel import MasterNotFoundError
 
 from unimq._model.errors import Error
-from unimq.dedup.redis_client import Declined, RedisClient, classify
+from unimq.dedup.redis_client import FAULTS, Declined, RedisClient, classify
 from unimq.dedup.redis_failover import Replicated
 from unimq.dedup.redis_nodes import explain
 from unimq.port import ConfigError, Endpoint, Refused, Unavailable
@@ -55,7 +55,7 @@ class _Watcher:
     def _ask(self, client: RedisClient) -> dict[str, Any]:
         try:
             services: Any = client.as_redis().sentinel_masters()
-        except (redis.RedisError, OSError, ValueError) as error:
+        except FAULTS as error:
             raise classify(client.name, error) from None
         if not (state := services.get(self._service)):
             known = ", ".join(services) or "none"
