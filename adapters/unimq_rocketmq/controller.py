@@ -41,6 +41,8 @@ def broker_config(name: str, port: int, controller_port: int) -> dict[str, objec
         "syncBrokerMetadataPeriod": 1000,
         "haSendHeartbeatInterval": 1000,
         "haMaxTimeSlaveNotCatchup": 4000,
+        # Nothing else gives up a frozen replica, and every send waits for that.
+        "haHousekeepingInterval": 4000,
         "checkSyncStateSetPeriod": 500,
         # A replica learns where to copy from when it registers.
         "registerNameServerPeriod": 10_000,

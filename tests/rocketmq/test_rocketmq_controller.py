@@ -1,6 +1,6 @@
 """RocketMQ as a master and a replica under a controller."""
 
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import pytest
 from rocketmq_rig import Rig, fetch
@@ -94,7 +94,8 @@ def test_running_client_leaves_a_frozen_master_and_loses_nothing_when_it_thaws(s
         assert until_marker(inbox, queue, order_key="k") == ["1", "2", "3"]
 
 
-def test_timers_that_a_thawed_master_skips_still_fire_once_when_it_leads_again(server, port, name):
+@contextmanager
+def timers_that_the_replica_has_skipped(server, port, name):
     address, old = Address("queue", name), server.leader()
     (connection := port(server.url)).declare(address)
     # A master that has stored nothing in its term cannot tell later what to discard.
@@ -106,18 +107,19 @@ def test_timers_that_a_thawed_master_skips_still_fire_once_when_it_leads_again(s
         batch.send(channel, topic, 0)
     await_successor(server, old)
     with unimq.connect(server.url, dedup="") as mq:
-        ids = (queue := mq.queue(name)).publish_many(unimq.Outgoing(n, delay=9) for n in range(20))
-        inbox, successor = listen(queue), server.leader()
+        ids = (queue := mq.queue(name)).publish_many(unimq.Outgoing(n, delay=11) for n in range(20))
+        inbox = listen(queue)
         old.thaw()
         server.wait_until(server.ping)
         eventually(lambda: timers_of_its_master(channel) == admin.max_offset(channel, names.TIMERS))
-        successor.kill()
+        yield
         inbox.wait(len(ids))
         assert sorted(until_marker(inbox, queue), key=int) == [str(n) for n in range(20)]
 
 
-def test_replica_has_all_that_was_declared_and_confirmed_just_before_the_kill(server, port, name):
-    old, leased = server.leader(), Address("queue", f"{name}-leased")
+@contextmanager
+def what_is_declared_and_confirmed_at_the_last_moment(server, port, name):
+    leased = Address("queue", f"{name}-leased")
     with unimq.connect(server.url, dedup="") as mq:
         topic = mq.topic(name)
         failing = topic.group("failing")
@@ -132,9 +134,7 @@ def test_replica_has_all_that_was_declared_and_confirmed_just_before_the_kill(se
         fetch(holder, 1, 1)
         holder.update_note(leased, lambda _: "noted")
         mq.queue(f"{name}-later").publish("delayed", delay=1)
-    old.kill()
-    await_successor(server, old)
-
+    yield
     assert port(server.url).note(leased) == "noted"
     with unimq.connect(server.url, dedup="") as mq:
         topic, queue = mq.topic(name), mq.queue(name, ordered=True)
@@ -145,4 +145,14 @@ def test_replica_has_all_that_was_declared_and_confirmed_just_before_the_kill(se
         assert until_marker(listen(queue), queue, order_key="k") == ["1", "2", "3"]
         listen(mq.queue(f"{name}-later")).wait_for("delayed")
         listen(mq.queue(leased.name)).wait_for("leased")
+
+
+def test_nothing_is_lost_with_a_killed_master(server, port, name):
+    """One kill serves both, as a restart takes a quarter of a minute."""
+    with (
+        timers_that_the_replica_has_skipped(server, port, f"{name}-timers"),
+        what_is_declared_and_confirmed_at_the_last_moment(server, port, name),
+    ):
+        (old := server.leader()).kill()
+        await_successor(server, old)
     assert doctor("--url", server.url)[1]["loss of a node"] == "warning"
