@@ -183,6 +183,22 @@ def test_health_is_false_while_a_full_queue_refuses_a_due_retry(rabbitmq, mq, na
     eventually(inbox.consumer.health)
 
 
+def test_alarm_holds_up_no_count_and_repeats_nothing(rabbitmq, mq, name):
+    park_a_retry(queue := mq.queue(name), queue, 3)
+    queue.publish("delayed", delay=3)
+    rabbitmq.ctl("set_vm_memory_high_watermark", "0.0000001")
+    try:
+        eventually(queue.depth)
+        inbox = listen(queue)
+        inbox.wait_for("delayed")
+        # The retry is held up too, unless the alarm was slow to come.
+        eventually(lambda: "blocks publishers" in str(inbox.consumer.health()) or len(inbox.messages) == 2)
+    finally:
+        rabbitmq.ctl("set_vm_memory_high_watermark", "0.4")
+    assert until_delayed_marker(inbox, queue, 2.5) == ["delayed", "retried"]
+    assert inbox.consumer.health()
+
+
 _EARLIER = """
 import sys, unimq
 from unimq.testing import Inbox

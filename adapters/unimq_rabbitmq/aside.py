@@ -7,11 +7,20 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from pika.spec import BasicProperties
+
 from unimq.port import Deadline, Endpoint, Error, Unavailable
+from unimq_rabbitmq import names
 from unimq_rabbitmq.sender import Sender
 from unimq_rabbitmq.session import Session
 
 _WHILE_BLOCKED = 0.5
+#: The broker stops reading just before a body, so it would confirm a message that has none.
+_PROBE = names.NOWHERE, BasicProperties(), b"?"
+
+
+class Blocked(Unavailable):
+    """An alarm, which holds for every node."""
 
 
 class _Borrowed(Deadline):
@@ -27,7 +36,7 @@ class _Borrowed(Deadline):
 
     def slice(self, problem: str) -> float:
         if self.session and self.session.blocked_by:
-            raise Unavailable(problem)
+            raise Blocked(problem)
         self._consumer.turn(0)
         self._consumer.check()
         return super().slice(problem)
@@ -46,12 +55,14 @@ class Aside:
     def __call__(self) -> Iterator[Sender]:
         self.tend()
         if (session := self._deadline.session) and session.blocked_by:
-            raise Unavailable(f"{self._endpoint} blocks publishers: {session.blocked_by}")
+            raise Blocked(f"{self._endpoint} blocks publishers: {session.blocked_by}")
         try:
             if not self._sender:
                 self._deadline.session = session = Session(self._endpoint, self._deadline)
                 session.open()
                 self._sender = Sender(session)
+                # Only a publish shows an alarm, and what it leaves in the socket is stored afterwards.
+                self._sender.writer().publish("", [_PROBE], mandatory=False)
             yield self._sender
         except Error:
             # Each new connection would leave the same messages in its socket, for when the alarm is over.

@@ -19,6 +19,7 @@ from contextlib import AbstractContextManager, suppress
 from unimq.port import Address, Deadline, Error, Refused, steady_time
 from unimq.record import now_ms
 from unimq_rabbitmq import delays, names, topology
+from unimq_rabbitmq.aside import Blocked
 from unimq_rabbitmq.park_reader import ParkReader
 from unimq_rabbitmq.parking import SPARE_KEPT_MS, Waiting, WaitingReader
 from unimq_rabbitmq.reader import Reader
@@ -72,7 +73,12 @@ class Keeper:
             readers = self._notices, *self._readers()
             if not self._session.deadline.left or any(each and each.is_stuck for each in readers):
                 raise
-            self._give_up(error)
+            if self._notice and isinstance(error, Blocked):
+                # No other consumer would do better, but the broker goes on under an alarm.
+                self._leave_exit()
+                self._rest(error)
+            else:
+                self._give_up(error)
             left = 0
         self._look_at = steady_time() + left
         return self._pause.left or left
@@ -153,11 +159,12 @@ class Keeper:
     def _expect_delays(self) -> None:
         topology.create_missing(self._session, delays.end_queues(self._address))
         self._receipts = Receipts(self._session, self._address, self._fault_at)
-        self._open_exit()
 
-    def _open_exit(self) -> None:
-        self._exit = WaitingReader(self._session, self._address, names.exit_queue(self._address))
-        self._exit.widen(_LEAVING)
+    def _leave_exit(self) -> None:
+        """The broker sends on what was held."""
+        if self._exit:
+            self._exit.leave()
+        self._exit, self._leaving = None, {}
 
     def _move(self) -> tuple[Refused | None, float]:
         """A refusal if there was any, and the seconds until there is more to do."""
@@ -175,7 +182,9 @@ class Keeper:
         return next(iter(refusals), None), min(left, self._term.left)
 
     def _send_leaving(self, receipts: Receipts) -> list[Refused]:
-        assert self._exit
+        if not self._exit:
+            self._exit = WaitingReader(self._session, self._address, names.exit_queue(self._address))
+            self._exit.widen(_LEAVING)
         self._leaving |= self._exit.waiting(self._exit.take())
         refused: dict[int, Refused] = {}
         if fresh := {tag: each for tag, each in self._leaving.items() if not receipts.has(each.token)}:
@@ -189,9 +198,7 @@ class Keeper:
         self._leaving = {tag: self._leaving[tag] for tag in refused}
         if refused and self._address.kind == "topic":
             # Only the broker can send a message again to just the queue that refused it.
-            self._exit.leave()
-            self._leaving.clear()
-            self._open_exit()
+            self._leave_exit()
         return list(refused.values())
 
     def _send_parked(self, park: ParkReader) -> list[Refused]:

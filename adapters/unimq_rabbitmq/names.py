@@ -13,6 +13,8 @@ PARKS = tuple(250 << 3 * power for power in range(8))
 RETRY, SPARE = "retry", "spare"
 _TOLERATED_LATENESS_MS = 250
 ALL_DROPPED = "unimq.dropped"
+#: A queue that never exists.
+NOWHERE = "unimq.nowhere:"
 #: Starts the name of each header that says where a delayed message goes after one hop.
 AFTER = "unimq_after_"
 #: The header that a delayed message shares with its spare and its receipt.

@@ -15,7 +15,7 @@ QUORUM = {"x-queue-type": "quorum", "x-delivery-limit": 2**31 - 1}
 #: What it drops goes to a queue that never exists, so that no policy can send it to one that does.
 DISCARDING = QUORUM | {
     "x-dead-letter-exchange": "",
-    "x-dead-letter-routing-key": "unimq.nowhere:",
+    "x-dead-letter-routing-key": names.NOWHERE,
     "x-dead-letter-strategy": "at-most-once",
 }
 CLASSIC = {"x-queue-type": "classic"}
