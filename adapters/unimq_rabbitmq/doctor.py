@@ -37,8 +37,8 @@ def checks(connection: RabbitMQConnection) -> Iterator[Finding]:
             "net_ticktime",
             "The cluster waits about this long, a minute by default, before it gives up on a frozen node "
             "and passes on the messages that its consumers hold",
-            "From 4.2, set net_ticktime = 5 in rabbitmq.conf on every node. "
-            "Before that, a node that thaws after this time stays apart until it is restarted",
+            "Set net_ticktime = 5 in rabbitmq.conf on every node. "
+            "On 3.x, also set cluster_partition_handling = autoheal, or a node that thaws stays apart",
         )
     yield unseen(
         "consumer_timeout",
