@@ -1,19 +1,20 @@
-"""What an earlier release stored on each real broker and in Redis is opened whole by this one."""
+"""What each earlier release stored on each real broker and in Redis is opened whole by this one."""
 
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 from earlier_release import environment_for
 
 import unimq
-from unimq_contract.support import listen
+from unimq_contract.support import dead, listen
 from unimq_pytest import shared_servers
 from unimq_pytest.targets import isolate
 
-FORMAT_1 = "3d0470e"
+RELEASES = {1: "3d0470e", 2: "87fdc41"}
 DELAY = 8
 HEADERS = {"plain": "v", "unimq_attempt": "the user's own", "line\nfeed": "nul\0 🙂", "long": "x" * 7000}
 
@@ -24,14 +25,30 @@ def assert_whole(message):
 
 
 @pytest.mark.parametrize("broker", ["rabbitmq", "activemq", "rocketmq"])
-def test_format_1_is_opened(request, broker, tmp_path):
+def test_earlier_formats_are_opened(request, broker, tmp_path):
     servers = shared_servers(request.config)
-    url, dedup = isolate(servers.url(broker))[0], servers.url("redis")
+    url, dedup = servers.url(broker), servers.url("redis")
+
+    def store_and_open(format):
+        own_url = isolate(url)[0]
+        store(format, own_url, dedup, tmp_path / f"format {format}")
+        assert_opens(format, own_url, dedup)
+
+    # Side by side, since most of the time goes to waiting for the delay.
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(store_and_open, RELEASES))
+
+
+def store(format, url, dedup, folder):
+    folder.mkdir()
     subprocess.run(
-        [sys.executable, Path(__file__).parent / "saved/store_format_1.py", tmp_path, str(DELAY)],
-        env=environment_for(FORMAT_1, tmp_path) | {"UNIMQ_URL": url, "UNIMQ_DEDUP_URL": dedup},
+        [sys.executable, Path(__file__).parent / "saved/store.py", folder, str(DELAY)],
+        env=environment_for(RELEASES[format], folder) | {"UNIMQ_URL": url, "UNIMQ_DEDUP_URL": dedup},
         check=True,
     )
+
+
+def assert_opens(format, url, dedup):
     with unimq.connect(url, dedup=dedup) as mq:
         # By address and before any declaration, so these are found under the names that they were given.
         for path in ("jobs.v1", "signups.v1/sms.eu"):
@@ -53,9 +70,11 @@ def test_format_1_is_opened(request, broker, tmp_path):
 
         sources = [(queue, queue), (topic, topic.group("sms.eu"))]
         for (target, source), inbox in [(pair, listen(pair[1], note_wait)) for pair in sources]:
-            # Format 1 kept nothing of the body, so any body under this ID passes for a copy.
-            target.publish("a copy of what the earlier release handled", id="handled")
             assert source.dead_letters.replay() == 3
+            target.publish_many(unimq.Outgoing(body, id="handled") for body in (b"\0\xffhandled", b"other"))
+            # Format 1 kept nothing of the body, so any body under this ID passes for a copy.
+            if format > 1:
+                assert [(each.body, each.reason) for each in dead(source)] == [(b"other", "conflict")]
             inbox.wait(7)
             for _ in range(2):
                 id = target.publish("marker")

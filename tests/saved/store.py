@@ -1,4 +1,4 @@
-"""Run by the release that wrote format 1. It leaves every kind of stored message behind, and Redis keys."""
+"""Run by an earlier release. It leaves every kind of stored message behind, and Redis keys."""
 
 import sys
 
