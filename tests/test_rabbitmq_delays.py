@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from urllib.parse import urlsplit
 
 import pika
 import pytest
@@ -197,6 +198,38 @@ def test_alarm_holds_up_no_count_and_repeats_nothing(rabbitmq, mq, name):
         rabbitmq.ctl("set_vm_memory_high_watermark", "0.4")
     assert until_delayed_marker(inbox, queue, 2.5) == ["delayed", "retried"]
     assert inbox.consumer.health()
+
+
+def test_consumer_that_may_not_publish_does_not_become_the_keeper(rabbitmq, mq, name):
+    queue, topic = mq.queue(name), mq.topic(name)
+    topic.group("g")
+    rabbitmq.ctl("add_user", name, "pw")
+    url = urlsplit(rabbitmq.url)._replace(netloc=f"{name}:pw@127.0.0.1:{rabbitmq.port}").geturl()
+    for target, may_write in [(queue, "^$"), (topic, "^amq.default$|/g$")]:
+        rabbitmq.ctl("set_permissions", name, "^$", may_write, ".*")
+        target.publish("delayed", delay=1)
+        with unimq.connect(url, dedup="") as reader:
+            inbox = listen(reader.queue(name) if target is queue else reader.topic(name).group("g"))
+            assert until_delayed_marker(inbox, target, 2.5) == ["delayed"]
+            assert inbox.consumer.health()
+
+
+def test_consumer_that_starts_after_a_killed_one_repeats_nothing(rabbitmq, mq, name):
+    queue = mq.queue(name)
+    queue.publish("delayed", delay=0.5)
+    with pika.BlockingConnection(pika.URLParameters(rabbitmq.url)) as killed:
+        next(killed.channel().consume(f"unimq.keeper:{name}"))
+    overdue = time.time() + 0.5 + parking.SPARE_AFTER_MS / 1000
+    eventually(lambda: queue.depth() and time.time() > overdue)
+    assert until_delayed_marker(listen(queue), queue, 0.5) == ["delayed"]
+
+
+def test_keeper_holds_few_large_messages_and_many_small_ones(mq, foreign, name):
+    for size, held in [(1_000_000, 16), (10, 256)]:
+        queue = mq.queue(f"{name}.{size}")
+        queue.publish_many([Outgoing(bytes(size), delay=25)] * (held + 4))
+        until_delayed_marker(listen(queue), queue, 0.3)
+        eventually(lambda size=size: ready(foreign, f"unimq.spare.16000:{name}.{size}") == 4)
 
 
 _EARLIER = """

@@ -16,7 +16,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, suppress
 
-from unimq.port import Address, Deadline, Error, Refused, steady_time
+from unimq.port import Address, Deadline, Error, Missing, Refused, steady_time
 from unimq.record import now_ms
 from unimq_rabbitmq import delays, names, topology
 from unimq_rabbitmq.aside import Blocked
@@ -55,6 +55,8 @@ class Keeper:
         self._receipts: Receipts | None = None
         #: When it took over from a keeper that was cut off, or 0.
         self._fault_at = 0
+        #: A client that has just started cannot tell when that was, and most likely it was a kill.
+        self._is_newcomer = False
         #: Out of the exit queue and not sent yet, by delivery tag.
         self._leaving: dict[int, Waiting] = {}
         self._pause, self._next_pause = Deadline(0), _FIRST_PAUSE
@@ -117,16 +119,28 @@ class Keeper:
 
     def _stand(self) -> Reader:
         queue = names.keeper_queue(self._address)
+        stood_for = self._session.endpoint.memory.setdefault("keeper queues", set())
+        if queue not in stood_for:
+            self._check_rights()
         topology.declare_keeper_queue(self._session, self._address)
         found = self._session.call("queue_declare", queue, passive=True)
         is_empty = not (found.message_count or found.consumer_count)
         self._notices = Reader(self._session, queue)
         self._notices.widen(_NOTICES)
+        self._is_newcomer = not (queue in stood_for or found.consumer_count)
+        stood_for.add(queue)
         # A policy or an operator may have removed the notices.
         if is_empty and any(topology.exists(self._session, min(each.items())[1]) for each in self._kinds()):
             with self._aside() as sender:
                 sender.parking.announce(self._address)
         return self._notices
+
+    def _check_rights(self) -> None:
+        """To remove a binding that does not exist takes the right to publish, and works under an alarm."""
+        topic = [names.way_out(self._address).forward] if self._address.kind == "topic" else []
+        with suppress(Missing), self._session.briefly("rights"):
+            for exchange in ("amq.default", *topic):
+                self._session.call("exchange_unbind", exchange, names.keeper_queue(self._address))
 
     def _kinds(self) -> Iterator[dict[int, str]]:
         return filter(None, (names.park_queues(self._address, kind) for kind in (names.RETRY, names.SPARE)))
@@ -140,7 +154,8 @@ class Keeper:
         if is_new := not self._notice:
             self._notice = tags.pop(0)
             # A keeper that resigns acknowledges its notice.
-            self._fault_at = now_ms() if any(notice.redelivered for notice in notices) else 0
+            was_cut_off = any(notice.redelivered for notice in notices)
+            self._fault_at = now_ms() if was_cut_off and not self._is_newcomer else 0
             self._term.reset(_TERM)
         reader.ack(tags)
         for queues in self._kinds():
@@ -240,7 +255,7 @@ class Keeper:
         was_keeper = bool(self._notice)
         self._leave()
         if not was_keeper and isinstance(error, Refused):
-            # A user who may not configure can use the source, and cannot park anything either.
+            # A user who may not configure, or publish, can still use the source.
             self._pause.reset(self._patience)
         elif self._is_missing():
             # It is being deleted, and a moment later it would be left behind.

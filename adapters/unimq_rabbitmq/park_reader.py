@@ -11,7 +11,9 @@ from unimq.record import now_ms
 from unimq_rabbitmq.parking import Waiting, WaitingReader
 from unimq_rabbitmq.session import Session
 
-_WINDOW = 256
+_FIRST_WINDOW, _WIDEST_WINDOW = 16, 256
+#: A window is widened only as far as its bodies fit in this many bytes.
+_ROOM = 16_000_000
 #: What is further away is left to the broker, so that `unimq move` finds it and no memory is spent on it.
 _NEAR_MS = 30_000
 #: Holding on for this long is cheaper than parking again. Those behind a full window can be that late.
@@ -37,10 +39,14 @@ class ParkReader:
             if now < self._resting_until:
                 return
             self.reader = WaitingReader(self._session, self._address, self._queue)
-            self.reader.widen(_WINDOW)
+            self.reader.widen(_FIRST_WINDOW)
         for tag, each in self.reader.waiting(self.reader.take()).items():
             # Its sender's clock may be ahead.
             self._held[tag] = each if each.parked_at <= now else each._replace(parked_at=now)
+        if len(self._held) >= (window := self.reader.window) and window < _WIDEST_WINDOW:
+            largest = max(len(each.record.body) for each in self._held.values())
+            if (fitting := min(_ROOM // (largest or 1), _WIDEST_WINDOW)) > window:
+                self.reader.widen(fitting - window)
 
     def drop(self, is_unwanted: Callable[[str], bool]) -> set[str]:
         """Remove the spares whose tokens are unwanted, and return those tokens."""
@@ -59,7 +65,8 @@ class ParkReader:
 
     def _ripe_at(self, message: Waiting) -> int:
         stay_ends = message.parked_at + self._park_ms
-        if message.wanted_at - stay_ends < (_NEAR_MS if len(self._held) < _WINDOW else _OVERSTAY_MS):
+        is_full = self.reader and len(self._held) >= self.reader.window
+        if message.wanted_at - stay_ends < (_OVERSTAY_MS if is_full else _NEAR_MS):
             return message.wanted_at
         return min(stay_ends, message.wanted_at)
 
