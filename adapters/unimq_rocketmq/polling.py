@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
 from unimq.port import Delivery, Loss, Unavailable, steady_time
+from unimq_rocketmq import terms
 from unimq_rocketmq.cluster import Cluster, Share
 from unimq_rocketmq.remoting import Channel
 
@@ -75,6 +76,7 @@ class Poller(ABC, Generic[F]):
                 if (topic, share) not in self._feeds:
                     # One master being down must not stop the others. It is tried again later.
                     try:
+                        terms.begin(self._cluster, share)
                         channel = self._cluster.channel(share.address)
                         self._feeds[topic, share] = self._new_feed(topic, share, channel)
                         self._channels[topic, share] = channel

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from unimq.port import Address, Deadline, Missing, Refused, Unavailable
-from unimq_rocketmq import admin, groups, names, order_keys
+from unimq_rocketmq import admin, groups, names, order_keys, terms
 from unimq_rocketmq.cluster import Cluster, Share
 from unimq_rocketmq.remoting import Channel, Code, Reply, Status
 
@@ -62,11 +62,12 @@ def declare(cluster: Cluster, address: Address) -> None:
         cluster.on_each(
             shared, lambda it: admin.create_group(cluster.channel(it.address), names.BROADCAST_GROUP)
         )
-    if address.kind == "topic":
-        return
-    own = ensure_topic(cluster, names.target(address), keyed=address.ordered)
-    own = own + ensure_topic(cluster, names.target(address.dead_letters), queues=1)
-    groups.ensure(cluster, address, shared, own)
+    own: list[Share] = []
+    if address.kind != "topic":
+        own += ensure_topic(cluster, names.target(address), keyed=address.ordered)
+        own += ensure_topic(cluster, names.target(address.dead_letters), queues=1)
+        groups.ensure(cluster, address, shared, own)
+    cluster.on_each({it.master: it for it in shared + own}.values(), lambda it: terms.begin(cluster, it))
 
 
 def delete(cluster: Cluster, address: Address) -> None:

@@ -1,5 +1,7 @@
 """RocketMQ as a master and a replica under a controller."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 import pytest
@@ -13,6 +15,7 @@ from unimq.testing import eventually, start
 from unimq_contract.support import NEVER, dead, fail, listen, until_marker
 from unimq_rocketmq import admin, names
 from unimq_rocketmq.batching import batches
+from unimq_rocketmq.remoting import Code
 
 pytestmark = pytest.mark.xdist_group("rocketmq-controller")
 
@@ -52,6 +55,13 @@ def await_successor(server, node):
     eventually(has_one)
 
 
+def test_declaring_leaves_no_term_empty(server, port, name):
+    """This one comes first, while nothing is stored. The successor of an empty term gets none of its own."""
+    (connection := port(server.url)).declare(Address("topic", name))
+    log = connection.cluster.channel(*connection.cluster.masters().values()).call(Code.EPOCHS).json()
+    assert log["epochList"][-1]["startOffset"] < log["maxOffset"]
+
+
 def test_doctor_passes_only_a_master_that_waits_for_its_replica(server):
     assert doctor("--url", server.url)[1]["loss of a node"] == "ok"
     with Rig(server).set(allAckInSyncStateSet="false"):
@@ -73,15 +83,41 @@ def test_publish_waits_out_a_frozen_replica_and_is_stored_once(server, name):
         assert until_marker(listen(queue), queue) == ["once"]
 
 
+@contextmanager
+def confirmation_that_is_heard_afterwards(connection, address):
+    """A client cannot tell it from one that the master gave as it thawed, which only a race brings about."""
+    connection.declare(address)
+    channel = connection.cluster.channel(*connection.cluster.masters().values())
+    wait, is_confirmed, may_go_on = channel.wait, threading.Event(), threading.Event()
+
+    def wait_and_stall(request):
+        reply = wait(request).ok()
+        is_confirmed.set()
+        may_go_on.wait()
+        return reply
+
+    channel.wait = wait_and_stall
+    with ThreadPoolExecutor(1) as pool:
+        sent = pool.submit(connection.send, address, [Record("late", b"late", published_at=now_ms())])
+        try:
+            eventually(is_confirmed.is_set)
+            yield
+        finally:
+            may_go_on.set()
+    with pytest.raises(unimq.Unavailable, match="no longer the master"):
+        sent.result()
+
+
 def test_running_client_leaves_a_frozen_master_and_loses_nothing_when_it_thaws(server, port, name):
     with unimq.connect(server.url, dedup=f"memory://{name}") as mq:
         queue, topic = mq.queue(name, ordered=True), mq.topic(name)
         inbox, heard = listen(queue), listen(topic.broadcast())
         # This one does not notice the failover, and talks to the old master when that thaws.
         (sleeper := port(server.url)).send(Address("queue", name), [step("1")])
-        (old := server.leader()).freeze()
-        topic.publish("meanwhile")
-        queue.publish("2", order_key="k")
+        with confirmation_that_is_heard_afterwards(port(server.url), Address("queue", f"{name}-late")):
+            (old := server.leader()).freeze()
+            topic.publish("meanwhile")
+            queue.publish("2", order_key="k")
         inbox.wait_for("2")
         heard.wait_for("meanwhile")
         old.thaw()
@@ -98,8 +134,6 @@ def test_running_client_leaves_a_frozen_master_and_loses_nothing_when_it_thaws(s
 def timers_that_the_replica_has_skipped(server, port, name):
     address, old = Address("queue", name), server.leader()
     (connection := port(server.url)).declare(address)
-    # A master that has stored nothing in its term cannot tell later what to discard.
-    connection.update_note(address, lambda _: "")
     channel, topic = connection.cluster.channel(*connection.cluster.masters().values()), names.target(address)
     old.freeze()
     # It takes these when it thaws, and then discards them.
