@@ -126,6 +126,9 @@ class Cluster:
         self._met.update(self.brokers)
         self.replicated.update(name for name, brokers in self.brokers.items() if brokers.replicas)
         masters = {name: brokers.master for name, brokers in self.brokers.items() if brokers.master}
+        if not (masters or any(address in self._replicas(name) for name, address in self._masters.items())):
+            # After its restart, a name server may hear from a replica first.
+            raise Unavailable(f"the name server {self.endpoint} lists no master broker")
         if masters != self._masters:
             for name, address in self._masters.items():
                 # As a replica it would go on answering, from its own offsets.

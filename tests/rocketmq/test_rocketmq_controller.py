@@ -19,7 +19,7 @@ from unimq_rocketmq.remoting import Code
 
 pytestmark = pytest.mark.xdist_group("rocketmq-controller")
 
-TIMER_CHECKPOINT = 60
+TIMER_CHECKPOINT, UNREGISTER_BROKER = 60, 104
 
 
 @pytest.fixture(scope="module")
@@ -72,6 +72,28 @@ def test_doctor_passes_only_a_master_that_waits_for_its_replica(server):
 def test_doctor_reads_the_masters_clock(server, monkeypatch, ahead, status):
     monkeypatch.setattr("unimq.diagnostics.now_ms", lambda: now_ms() + ahead * 1000)
     eventually(lambda: doctor("--url", server.url)[1]["clock of broker-a"] == status)
+
+
+def test_running_client_keeps_its_master_while_the_name_server_lists_only_the_replica(server, port, name):
+    """So it is after a name server's restart, for up to 30 s, if the replica registers first."""
+    (connection := port(server.url)).declare(address := Address("queue", name))
+    connection.update_note(address, lambda _: "noted")
+    cluster = connection.cluster
+    [(master, at)] = cluster.masters().items()
+
+    def is_unlisted():
+        fields = {"brokerName": master, "brokerAddr": at, "brokerId": 0, "clusterName": "DefaultCluster"}
+        cluster.name_servers.ask(UNREGISTER_BROKER, **fields).ok()
+        with suppress(unimq.Unavailable):
+            return not cluster.masters()
+        return True
+
+    # Setting this makes the master register again at the end.
+    with Rig(server).set(brokerPermission=6):
+        eventually(is_unlisted)
+        connection.ping()
+        assert connection.note(address) == "noted"
+        assert connection.send(address, [step("sent")]) == {}
 
 
 def test_publish_waits_out_a_frozen_replica_and_is_stored_once(server, name):
