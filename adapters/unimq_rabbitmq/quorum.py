@@ -12,6 +12,8 @@ from unimq.port import Unavailable
 Ask = Callable[[int, str], str]
 
 SIZE = 3
+#: Stock nodes wait a minute for a frozen one, and on 3.x it stays apart from them once it has thawed.
+SETTINGS = {"net_ticktime": "5", "cluster_partition_handling": "autoheal"}
 _SECONDS_TO_ANSWER = 5
 #: The Raft cluster that holds the names of queues and exchanges, from 4.0.
 _METADATA = "rabbit_metadata"

@@ -30,6 +30,7 @@ def _node(index: int, ports: Sequence[int], settings: Mapping[str, Setting]) -> 
     own: dict[str, Setting] = {
         "listeners.tcp.default": ports[index],
         "distribution.listener.interface": HOST,
+        **quorum.SETTINGS,
         **(quorum.joining(_NODES) if index else {}),
     }
     steps = [f"(umask 077; printf {_COOKIE} >{DATA}/.erlang.cookie)", "exec rabbitmq-server"]
