@@ -71,7 +71,9 @@ class FailoverStorm(Load):
         #: The worst of the run in seconds, and counts.
         self.figures = {}
         self._broker, self._redis = Leadership(server), Leadership(redis)
-        self._other_upsets = []
+        #: From when to when a node was away that no other could stand in for.
+        self._absences = []
+        self._replacements = []
         self._redis_taken_at = []
         self._confirmed_at = []
         self._due = {}
@@ -121,7 +123,7 @@ class FailoverStorm(Load):
             try:
                 self._topic.publish(body, **options)
             except unimq.Error as error:
-                self._failed.append((began, time.time(), error))
+                self._failed.append((began, time.time(), error, "order_key" in options))
                 if self._over.wait(0.1):
                     return False
             else:
@@ -170,21 +172,25 @@ class FailoverStorm(Load):
         began = time.time()
         yield
         if not server.fails_over:
-            self._other_upsets.append((began, time.time()))
+            self._absences.append((began, time.time()))
 
     def replace_consumers(self):
         began = time.time()
         self.kill_consumer()
         self.redeploy()
         time.sleep(max(0, began + _TO_RETURN - time.time()))
-        self._other_upsets.append((began, time.time()))
+        self._replacements.append((began, time.time()))
 
     def _may_be_forgotten(self, entry):
         return any(abs(entry.at - taken) < _UNCOPIED for taken in self._redis_taken_at)
 
+    def _may_have_had_no_leader(self, at):
+        """Where no node takes over from another, an order key fails at once while its own is away."""
+        return any(start <= at <= end + PROMISED for start, end in self._absences)
+
     def _broken_promises(self, began, ended):
         vacancies = self._broker.vacancies + self._redis.vacancies
-        upsets = vacancies + self._other_upsets
+        upsets = vacancies + self._absences + self._replacements
         plain = self._entries("plain")
         work = {"publishing": sorted(self._confirmed_at)} | {
             f"the {group} group": [entry.at for entry in self._entries(group) if entry.event == "start"]
@@ -198,8 +204,9 @@ class FailoverStorm(Load):
         late = [(longest_calm(due, at, upsets), f"{id} was late", due) for id, due, at in self._waits(plain)]
         unexcused = [
             f"a publish failed at {end - began:.0f} s, after {end - start:.1f} s: {error!r}"
-            for start, end, error in self._failed
+            for start, end, error, is_keyed in self._failed
             if end - start < _PUBLISH_TIMEOUT - 1 or longest_calm(start, end, upsets) > PROMISED
+            if not (is_keyed and self._may_have_had_no_leader(end))
         ]
         done = Counter((entry.source, entry.id) for entry in self._ledger.entries("done"))
         self.figures = {
