@@ -11,6 +11,8 @@ from unimq_rabbitmq.session import Session
 
 #: How long the exit queue may have been without a keeper, when one is cut off and another takes over.
 _GAP_MS = 10_000
+#: A stock cluster lets the keeper of a frozen node keep its place for up to 75 s.
+_CLUSTER_GAP_MS = 90_000
 #: How long the next one may need to get to the exit queue.
 _SLACK_MS = 500
 _BETWEEN_MARKERS = 0.2
@@ -28,8 +30,9 @@ class Receipts:
         #: By token. 0 stands for one that is on its way here.
         self._tags: dict[str, int] = {}
         self._marker, self._next_marker = new_id(), Deadline(0)
+        gap = _CLUSTER_GAP_MS if session.is_cluster else _GAP_MS
         # The broker writes a receipt and its message separately, and at a failover one can get through alone.
-        self._doubtful = range(fault_at - _GAP_MS, fault_at + _SLACK_MS) if fault_at else range(0)
+        self._doubtful = range(fault_at - gap, fault_at + _SLACK_MS) if fault_at else range(0)
 
     def read(self) -> None:
         useless = []
