@@ -1,11 +1,28 @@
 """The recipe for three throwaway RabbitMQ nodes."""
 
 import subprocess
+from collections.abc import Mapping
 
+from unimq.testing.local import LocalNode
 from unimq.testing.ports import HOST
 from unimq.testing.server import Node, ping
 from unimq_rabbitmq import quorum
 from unimq_rabbitmq.server import GUEST, RabbitMQServer
+
+
+class _Member(LocalNode):
+    def __init__(self, server: "RabbitMQCluster", index: int) -> None:
+        super().__init__(
+            server.nodes[index].process, lambda: server.wait_until(lambda: server.ping_node(index))
+        )
+        self._server = server
+
+    def thaw(self) -> None:
+        was_frozen = self.frozen
+        super().thaw()
+        # If the others have given up on it, it restarts, and the loss of another would leave no majority.
+        if was_frozen and all(node.is_running for node in self._server.nodes):
+            self._server.wait_until(self._server.ping)
 
 
 class RabbitMQCluster(RabbitMQServer):
@@ -21,9 +38,13 @@ class RabbitMQCluster(RabbitMQServer):
         for index, node in enumerate(nodes):
             ports = self._amqp_ports[index], self._distribution_ports[index]
             self._spawn_node(f"rabbitmq{index}", node, *ports, quorum.SETTINGS | (joining if index else {}))
+            self._nodes[index] = _Member(self, index)
             if not index:
                 # Nodes that start together can each found a cluster of their own.
                 self.wait_until()
+
+    def environment(self) -> Mapping[str, str]:
+        return {**super().environment(), **quorum.ENVIRONMENT}
 
     def ping(self) -> None:
         for index in range(quorum.SIZE):

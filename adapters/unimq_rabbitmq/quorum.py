@@ -14,6 +14,8 @@ Ask = Callable[[int, str], str]
 SIZE = 3
 #: Stock nodes wait a minute for a frozen one, and on 3.x it stays apart from them once it has thawed.
 SETTINGS = {"net_ticktime": "5", "cluster_partition_handling": "autoheal"}
+#: A new leader takes back what a frozen node's consumers hold once it has failed to connect to that node.
+ENVIRONMENT = {"RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": "-kernel net_setuptime 2"}
 _SECONDS_TO_ANSWER = 5
 #: The Raft cluster that holds the names of queues and exchanges, from 4.0.
 _METADATA = "rabbit_metadata"

@@ -46,6 +46,7 @@ def _node(index: int, ports: Sequence[int], settings: Mapping[str, Setting]) -> 
             "RABBITMQ_NODENAME": _NODES[index],
             "RABBITMQ_DIST_PORT": str(_DISTRIBUTION_PORTS[index]),
             "RABBITMQ_ENABLED_PLUGINS_FILE": _PLUGINS,
+            **quorum.ENVIRONMENT,
         },
         health=listens(ports[index]),
         files={

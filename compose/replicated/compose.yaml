@@ -30,7 +30,7 @@ services:
     profiles: ["rabbitmq"]
     image: ${UNIMQ_RABBITMQ_IMAGE:-rabbitmq:4.2.9}
     user: "rabbitmq"
-    environment: ["RABBITMQ_NODENAME=rabbit1@localhost", "RABBITMQ_DIST_PORT=4371", "RABBITMQ_ENABLED_PLUGINS_FILE=/etc/unimq/enabled_plugins"]
+    environment: ["RABBITMQ_NODENAME=rabbit1@localhost", "RABBITMQ_DIST_PORT=4371", "RABBITMQ_ENABLED_PLUGINS_FILE=/etc/unimq/enabled_plugins", "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS=-kernel net_setuptime 2"]
     command: ["bash", "-ec", "(umask 077; printf unimq >/var/lib/rabbitmq/.erlang.cookie); exec rabbitmq-server"]
     restart: unless-stopped
     stop_grace_period: 1m
@@ -51,7 +51,7 @@ services:
     profiles: ["rabbitmq"]
     image: ${UNIMQ_RABBITMQ_IMAGE:-rabbitmq:4.2.9}
     user: "rabbitmq"
-    environment: ["RABBITMQ_NODENAME=rabbit2@localhost", "RABBITMQ_DIST_PORT=4372", "RABBITMQ_ENABLED_PLUGINS_FILE=/etc/unimq/enabled_plugins"]
+    environment: ["RABBITMQ_NODENAME=rabbit2@localhost", "RABBITMQ_DIST_PORT=4372", "RABBITMQ_ENABLED_PLUGINS_FILE=/etc/unimq/enabled_plugins", "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS=-kernel net_setuptime 2"]
     command: ["bash", "-ec", "until [ -e /var/lib/rabbitmq/waited ] || : </dev/tcp/127.0.0.1/5672; do sleep 0.2; done 2>/dev/null; : >/var/lib/rabbitmq/waited; (umask 077; printf unimq >/var/lib/rabbitmq/.erlang.cookie); exec rabbitmq-server"]
     restart: unless-stopped
     stop_grace_period: 1m
@@ -72,7 +72,7 @@ services:
     profiles: ["rabbitmq"]
     image: ${UNIMQ_RABBITMQ_IMAGE:-rabbitmq:4.2.9}
     user: "rabbitmq"
-    environment: ["RABBITMQ_NODENAME=rabbit3@localhost", "RABBITMQ_DIST_PORT=4373", "RABBITMQ_ENABLED_PLUGINS_FILE=/etc/unimq/enabled_plugins"]
+    environment: ["RABBITMQ_NODENAME=rabbit3@localhost", "RABBITMQ_DIST_PORT=4373", "RABBITMQ_ENABLED_PLUGINS_FILE=/etc/unimq/enabled_plugins", "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS=-kernel net_setuptime 2"]
     command: ["bash", "-ec", "until [ -e /var/lib/rabbitmq/waited ] || : </dev/tcp/127.0.0.1/5672; do sleep 0.2; done 2>/dev/null; : >/var/lib/rabbitmq/waited; (umask 077; printf unimq >/var/lib/rabbitmq/.erlang.cookie); exec rabbitmq-server"]
     restart: unless-stopped
     stop_grace_period: 1m
