@@ -37,7 +37,7 @@ def checks(connection: RabbitMQConnection) -> Iterator[Finding]:
             "net_ticktime",
             "The cluster waits about this long, a minute by default, before it gives up on a frozen node "
             "and passes on the messages that its consumers hold",
-            "Set net_ticktime = 5 in rabbitmq.conf on every node. "
+            "Set net_ticktime = 5 in rabbitmq.conf on every node, and start it with -kernel net_setuptime 2. "
             "On 3.x, also set cluster_partition_handling = autoheal, or a node that thaws stays apart",
         )
     yield unseen(

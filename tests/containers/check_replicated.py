@@ -63,6 +63,27 @@ def test_another_node_takes_over_from_a_killed_leader_which_then_comes_back(name
         assert not volumes & {each.name for each in engine.volumes.list()}
 
 
+def url_of(profile):
+    [url] = re.findall(rf"^# {profile}: (\S+)$", REPLICATED.read_text(), re.MULTILINE)
+    return url
+
+
+@pytest.mark.parametrize("name", [name for name, _ in BROKERS])
+def test_replicated_broker_in_compose_outlives_its_first_node(compose_of, name):
+    compose = compose_of("--file", REPLICATED, "--profile", name)
+    compose("up", "--wait")
+    keep(url_of(name), "before")
+    compose("kill", f"{name}-1")
+
+    def is_back():
+        with suppress(unimq.Unavailable):
+            keep(url_of(name), "without it")
+            return True
+
+    eventually(is_back, timeout=TO_ELECT)
+    assert kept(url_of(name), 2) == {"before", "without it"}
+
+
 def marks(store):
     with suppress(unimq.Unavailable):
         return store.marks(KEYS)
@@ -90,7 +111,7 @@ def test_redis_keeps_its_marks_while_one_leader_after_another_is_killed(form):
 @pytest.mark.parametrize("profile", ["redis", "redis-cluster"])
 def test_replicated_redis_in_compose_keeps_its_marks_over_down_and_up(compose_of, profile):
     compose = compose_of("--file", REPLICATED, "--profile", profile)
-    [url] = re.findall(rf"^# {profile}: (\S+)$", REPLICATED.read_text(), re.MULTILINE)
+    url = url_of(profile)
     compose("up", "--wait")
     with closing(open_store(url, 2)) as store:
         eventually(lambda: marks(store))
