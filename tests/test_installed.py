@@ -51,7 +51,11 @@ def test_wheel_works_alone_and_passes_the_suite_through_a_separate_adapter(tmp_p
     assert len({result.test for result in saved if result.outcome == results.PASS}) >= 80
     lacking = {"note or update_note", "update_note", "give_back"}
     assert {result.note for result in saved} == {
-        *("", "this broker is not reached over a socket"),
+        *(
+            "",
+            "this broker is not reached over a socket",
+            "the adapter has no recipe for a replicated server",
+        ),
         *(f"the adapter does not implement {methods}" for methods in lacking),
     }
 

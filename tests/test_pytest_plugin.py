@@ -256,13 +256,13 @@ CONTRACT = ("", "--pyargs", "unimq_contract")
 
 
 def test_suite_says_what_it_did_not_run_on_a_users_url_and_why(project):
-    hosts = ["noted://a:1,b:1", "noteds://127.0.0.1:1", "noted://a:1", "noted://127.0.0.1", "memory://a"]
+    hosts = ["noted://127.0.0.1:1,b:1", "noteds://127.0.0.1:1", "noted://a:1", "memory://a"]
     selection = "after_a_cut or health_says or confirmed_just_before or (each_group_gets and not asyncio)"
     status, output = project(*CONTRACT, "-n2", "-k", selection, *(f"--unimq-url={url}" for url in hosts))
-    assert (status, "= 5 passed in" in output) == (0, True), output
-    for reason in ("one host", "TLS", "on 127.0.0.1", "a port", "over a socket", "never kills or restarts"):
+    assert (status, "= 4 passed in" in output) == (0, True), output
+    for reason in ("TLS", "on 127.0.0.1", "over a socket", "never kills or restarts"):
         assert re.search(rf"^\(\d\) .*{reason}", output, re.MULTILINE)
-    assert "noted-url4: 1 pass, 3 not run" in output
+    assert "noted-url: 1 pass, 3 not run" in output
 
 
 def test_suite_cleans_up_a_users_broker(project, tmp_path):

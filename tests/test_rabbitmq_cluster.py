@@ -163,7 +163,7 @@ def test_retries_and_delays_go_on_in_every_queue_past_a_dead_leader(cluster, nam
 
 
 def test_client_leaves_a_frozen_follower_and_goes_on(cluster, name):
-    """The cluster takes a minute to give up on that node, and until then sends it a window of messages."""
+    """Until the cluster gives up on that node, it sends it a window of messages."""
     with connect(cluster, 0, 1, 2) as creator:
         listen(creator.topic(name).group("g"))
     with connect(cluster, 2, 0, 1, timeout=25) as mq, connection_to(cluster, 0, 1, 2) as elsewhere:
@@ -212,6 +212,22 @@ def test_doctor_counts_only_different_nodes_of_one_cluster(cluster, request):
 def test_doctor_reads_the_brokers_clock(cluster, monkeypatch, ahead, status):
     monkeypatch.setattr("unimq.diagnostics.now_ms", lambda: now_ms() + ahead * 1000)
     assert findings(cluster.url)["clock of RabbitMQ"] == status
+
+
+def test_topic_outwaits_a_longer_refusal_while_a_node_is_down(cluster, name):
+    """A client cannot tell this from a slow election."""
+    cluster.ctl("set_policy", name, f"^{name}/full$", json.dumps({"max-length": 1}))
+    with connect(cluster, 0, 1, 2) as mq, connect(cluster, 1) as other, ThreadPoolExecutor() as pool:
+        topic, full = mq.topic(name), other.topic(name).group("full")
+        inbox = listen(other.topic(name).group("other"))
+        # A quorum queue takes one more than its limit.
+        for _ in range(2):
+            topic.publish("filling")
+        cluster.nodes[2].kill()
+        publishing = pool.submit(topic.publish, "held")
+        eventually(lambda: inbox.texts.count("held") >= 4 or publishing.done())
+        full.purge()
+        assert publishing.result() == inbox.wait_for("held").id
 
 
 def test_without_a_majority_nothing_is_called_full_or_empty(cluster, name):

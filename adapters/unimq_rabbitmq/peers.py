@@ -25,5 +25,9 @@ def visit(session: Session) -> Iterator[Session]:
                 peer.finish()
 
 
+def count_down(session: Session) -> int:
+    return len(session.endpoint.hosts) - sum(1 for _ in visit(session)) if session.is_cluster else 0
+
+
 def most_are_down(session: Session) -> bool:
-    return session.is_cluster and 2 * sum(1 for _ in visit(session)) < len(session.endpoint.hosts)
+    return 2 * count_down(session) > len(session.endpoint.hosts)

@@ -23,6 +23,8 @@ _FLUSH_EVERY = 50
 #: An election takes about 0.2 s. They are few, since each attempt gives a topic's other groups a copy.
 _PAUSES = (0.25, 0.75)
 _PAUSES_IN_A_CLUSTER = (*_PAUSES, 2.0)
+#: Elections take longer on a busy machine, or with many queues.
+_MORE_WITH_A_NODE_DOWN = (4.0, 8.0)
 #: For this long after an exchange has been found to lead to a full queue, its nacks are believed at once.
 _STILL_FULL = 10.0
 _SUSPICIOUS_SILENCE = 0.5
@@ -33,7 +35,6 @@ class Writer:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._full: dict[str, Deadline] = {}
-        self._pauses = _PAUSES_IN_A_CLUSTER if session.is_cluster else _PAUSES
         self._open()
 
     def _open(self) -> None:
@@ -67,7 +68,7 @@ class Writer:
     ) -> dict[int, Refused]:
         unstored: Iterable[_Numbered] = enumerate(messages)
         is_full = exchange in self._full and self._full[exchange].left
-        for pause in () if is_full else self._pauses:
+        for pause in () if is_full else self._pauses():
             if not (unstored := self._send_warily(exchange, iter(unstored), mandatory)):
                 return {}
             self._renew()
@@ -82,6 +83,11 @@ class Writer:
                     raise Unavailable("most of RabbitMQ's nodes are down, so its queues have no leader")
                 self._full[exchange] = Deadline(_STILL_FULL)
         return {index: Refused(_FULL) for index, _ in refused}
+
+    def _pauses(self) -> Iterator[float]:
+        yield from _PAUSES_IN_A_CLUSTER if self._session.is_cluster else _PAUSES
+        if peers.count_down(self._session):
+            yield from _MORE_WITH_A_NODE_DOWN
 
     def _send_warily(self, exchange: str, unsent: Iterator[_Numbered], mandatory: bool) -> list[_Numbered]:
         """Returns what is not stored. At first one goes alone, or an election's end could reorder a batch."""
