@@ -34,7 +34,7 @@ class RabbitMQCluster(RabbitMQServer):
         # Debian has it on PATH, and conda only beside the real erl.
         self._erl_call = (self._erlang() / "erl").resolve().with_name("erl_call")
         nodes = [f"rabbit{index}" for index in range(quorum.SIZE)]
-        joining = dict(quorum.joining([f"{node}@localhost" for node in nodes]))
+        joining = quorum.joining([f"{node}@localhost" for node in nodes])
         for index, node in enumerate(nodes):
             ports = self._amqp_ports[index], self._distribution_ports[index]
             self._spawn_node(f"rabbitmq{index}", node, *ports, quorum.SETTINGS | (joining if index else {}))

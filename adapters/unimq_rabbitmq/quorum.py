@@ -4,7 +4,7 @@ The questions are Erlang expressions, for `erl_call -e` or `rabbitmqctl eval`. E
 """
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 from unimq.port import Unavailable
 
@@ -53,7 +53,7 @@ _LAGGING = f"""{_QUEUES}
 _MEMBERS = "true = rabbit:is_running(), integer_to_list(length(rabbit_nodes:all_running()))."
 
 
-def joining(node_names: Sequence[str]) -> Mapping[str, str]:
+def joining(node_names: Sequence[str]) -> dict[str, str]:
     """The settings of each node but the first, which must be running before they start."""
     peers = {f"cluster_formation.classic_config.nodes.{n}": name for n, name in enumerate(node_names, 1)}
     return {"cluster_formation.peer_discovery_backend": "classic_config", **peers}

@@ -9,6 +9,7 @@ from unimq.net import Network
 from unimq.port import Deadline, Unavailable
 from unimq.testing.ports import HOST
 from unimq_rocketmq import admin
+from unimq_rocketmq.name_servers import MASTER_ID
 from unimq_rocketmq.remoting import Channel, Code
 
 _TO_ANSWER = 5
@@ -81,6 +82,6 @@ def master(url: str, name: str) -> int:
     """Its port. An elected broker registers as the master once it takes writes."""
     with _channel(url) as channel:
         brokers = channel.call(Code.CLUSTER).json()["brokerAddrTable"]
-    if not (address := brokers.get(name, {}).get("brokerAddrs", {}).get("0")):
+    if not (address := brokers.get(name, {}).get("brokerAddrs", {}).get(MASTER_ID)):
         raise Unavailable(f"{name} has no master")
     return _port(address)
